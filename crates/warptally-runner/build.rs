@@ -10,7 +10,8 @@ use std::{env, fs};
 const FUNCTIONS: &str = "
     cuInit cuDriverGetVersion cuGetErrorName cuGetErrorString
     cuDeviceGet cuDeviceGetAttribute cuDeviceGetName cuDevicePrimaryCtxRetain cuDevicePrimaryCtxRelease_v2
-    cuCtxSetCurrent cuCtxSynchronize cuStreamCreateWithPriority cuStreamDestroy_v2 cuLaunchKernel
+    cuCtxSetCurrent cuCtxSynchronize cuCtxResetPersistingL2Cache
+    cuStreamCreateWithPriority cuStreamDestroy_v2 cuLaunchKernel
     cuModuleLoadDataEx cuModuleUnload cuModuleGetFunction cuModuleGetGlobal_v2
     cuFuncGetAttribute cuFuncSetAttribute cuFuncGetModule
     cuMemGetInfo_v2 cuMemAlloc_v2 cuMemFree_v2 cuMemAllocHost_v2 cuMemFreeHost cuMemcpy cuMemsetD8_v2";

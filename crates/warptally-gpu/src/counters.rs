@@ -94,20 +94,22 @@ impl Counters {
         stage.restore()?;
         let resources = stage.launch(&kernel, limit)?;
 
-        let mut repeat = vec![Step::Restore, Step::Launch(&self.sweep)];
+        let sweep = [Step::Tell(&Request::ResetPersisting), Step::Launch(&self.sweep)];
+        let mut repeat = [&[Step::Restore][..], &sweep].concat();
         match launch.cache {
             CacheState::Cold => {}
             CacheState::Warm => repeat.push(Step::Launch(&kernel)),
-            CacheState::Uploaded => repeat.extend(uploads.iter().map(Step::Upload)),
+            CacheState::Uploaded => repeat.extend(uploads.iter().map(Step::Tell)),
         }
-        repeat.extend([Step::Launch(&kernel), Step::Launch(&self.sweep)]);
+        repeat.push(Step::Launch(&kernel));
+        repeat.extend(sweep);
 
         let set = schedule(&mut self.sets, stage, &COUNTERS)?;
         let mut runs = Vec::new();
         for done in (0..repeats).step_by(REPEATS_PER_PASS as usize) {
             let steps = repeat.repeat(REPEATS_PER_PASS.min(repeats - done) as usize);
             let counts = collect(stage, &set, &steps, limit)?;
-            for counts in counts.chunks(launches(&repeat)) {
+            for counts in counts.chunks(launches(stage, &repeat)) {
                 if let [.., during, after] = counts {
                     runs.push(self.with_drain(during.clone(), after));
                 }
@@ -126,7 +128,7 @@ impl Counters {
     ) -> Result<Vec<Counts>, GpuError> {
         let set = schedule(&mut self.sets, stage, counters)?;
         let steps: Vec<_> = [Step::Restore].into_iter().chain(kernels.iter().map(Step::Launch)).collect();
-        collect(stage, &set, &steps, limit)
+        Ok(collect(stage, &set, &steps, limit)?.split_off(stage.restoring_launches()))
     }
 
     /// Adds to a kernel's counts what the sweep after it pushed out of L2.
@@ -161,17 +163,22 @@ fn schedule(
 #[derive(Clone, Copy)]
 enum Step<'a> {
     Restore,
-    Upload(&'a Request),
+    Tell(&'a Request),
     Launch(&'a Kernel),
 }
 
-fn launches(steps: &[Step]) -> usize {
-    steps.iter().filter(|step| matches!(step, Step::Launch(_))).count()
+fn launches(stage: &Stage, steps: &[Step]) -> usize {
+    let launches = |step: &Step| match step {
+        Step::Restore => stage.restoring_launches(),
+        Step::Tell(_) => 0,
+        Step::Launch(_) => 1,
+    };
+    steps.iter().map(launches).sum()
 }
 
 /// Takes `steps` once for each pass that the set needs, and gives the counts of each launch among them.
 fn collect(stage: &mut Stage, set: &CounterSet, steps: &[Step], limit: Duration) -> Result<Vec<Counts>, GpuError> {
-    let made = launches(steps);
+    let made = launches(stage, steps);
     if set.metrics.is_empty() {
         return Ok(vec![Counts::new(); made]);
     }
@@ -181,7 +188,7 @@ fn collect(stage: &mut Stage, set: &CounterSet, steps: &[Step], limit: Duration)
         for step in steps {
             match step {
                 Step::Restore => stage.restore(),
-                Step::Upload(copy) => stage.link.tell(copy),
+                Step::Tell(request) => stage.link.tell(request),
                 Step::Launch(kernel) => stage.launch(kernel, limit.saturating_mul(PATCHED_SLOWDOWN)).map(drop),
             }?;
         }

@@ -7,6 +7,7 @@ mod counters;
 mod doctor;
 mod environment;
 mod error;
+mod fill;
 mod image;
 mod link;
 mod protocol;

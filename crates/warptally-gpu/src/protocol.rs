@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 /// Raised with every change to this file. The runner's first line is this number.
-pub const VERSION: u32 = 4;
+pub const VERSION: u32 = 5;
 
 /// Names a module, a piece of memory or a set of counters that the runner holds.
 pub type Id = u32;
@@ -60,6 +60,8 @@ pub enum Request {
     Read {
         memory: Id,
     },
+    /// Makes the lines that `evict_last` has marked in L2 ordinary ones.
+    ResetPersisting,
     /// Gives a [`Usage`].
     Launch(Kernel),
     /// Gives a [`CounterSet`].

@@ -6,8 +6,9 @@ use std::time::Duration;
 use warptally_core::{Buffer, CacheState, Dim3, Fill, Launch, Placement, Resources};
 
 use crate::GpuError;
+use crate::fill::{self, Recipe};
 use crate::image::{Image, cubin_variables};
-use crate::link::Link;
+use crate::link::{DEFAULT_TIMEOUT, Link};
 use crate::protocol::{Id, Kernel, Memory, MemoryKind, Request, Usage};
 use crate::variables::Variables;
 
@@ -17,6 +18,8 @@ const CHUNK: u64 = 1 << 20;
 pub(crate) struct Stage {
     pub link: Link,
     module: Option<Module>,
+    /// That of [`fill::PTX`], once it is needed.
+    filler: Option<Id>,
     /// In the order of the launch's buffers.
     buffers: Vec<Resident>,
     /// Those that the launch sets.
@@ -34,15 +37,16 @@ struct Resident {
     buffer: Buffer,
     /// What the kernel is given.
     working: Memory,
-    /// The first contents; `None` for zeros.
+    /// The first contents, unless they are zeros or `fill` makes them.
     original: Option<Memory>,
+    fill: Option<Kernel>,
     /// The same in pageable host memory, once an upload has needed them.
     pageable: Option<Memory>,
 }
 
 impl Stage {
     pub fn new(link: Link) -> Self {
-        Self { link, module: None, buffers: Vec::new(), variables: Variables::default() }
+        Self { link, module: None, filler: None, buffers: Vec::new(), variables: Variables::default() }
     }
 
     /// Whether it has no module yet, or this one.
@@ -76,11 +80,20 @@ impl Stage {
     /// than finding out which have changed.
     pub fn restore(&mut self) -> Result<(), GpuError> {
         let variables = self.module.iter().flat_map(|module| &module.variables).map(|&(to, from)| (to, Some(from)));
-        for (to, from) in self.buffers.iter().map(|resident| (resident.working, resident.original)).chain(variables) {
+        let copied = self.buffers.iter().filter(|resident| resident.fill.is_none());
+        for (to, from) in copied.map(|resident| (resident.working, resident.original)).chain(variables) {
             let copy = |from: Memory| Request::Copy { to: to.id, from: from.id };
             self.link.tell(&from.map_or(Request::Zero { memory: to.id }, copy))?;
         }
+        for fill in self.buffers.iter().flat_map(|resident| &resident.fill) {
+            self.link.ask_within::<Usage>(Some(DEFAULT_TIMEOUT), &Request::Launch(fill.clone()))?;
+        }
         self.variables.apply(&mut self.link)
+    }
+
+    /// How many kernels [`Stage::restore`] launches.
+    pub fn restoring_launches(&self) -> usize {
+        self.buffers.iter().flat_map(|resident| &resident.fill).count()
     }
 
     /// Makes the host's side of the uploads that `launch` asks for, and gives the copies to make, in order.
@@ -161,18 +174,26 @@ impl Stage {
                 Some(kept) => kept,
                 None => {
                     let working = self.allocate(buffer.bytes(), place)?;
-                    Resident { buffer: buffer.clone(), working, original: None, pageable: None }
+                    let fill = self.fill_kernel(buffer, working)?;
+                    Resident { buffer: buffer.clone(), working, original: None, fill, pageable: None }
                 }
             };
             self.buffers.push(resident);
         }
         // Originals come last, as they can do with host memory.
         for (index, buffer) in buffers.iter().enumerate() {
-            if self.buffers[index].original.is_none() && buffer.fill != Fill::Zeros {
+            if matches!(self.buffers[index], Resident { original: None, fill: None, .. }) && buffer.fill != Fill::Zeros
+            {
                 self.buffers[index].original = Some(self.make_original(buffer, self.buffers[index].working)?);
             }
         }
         Ok(())
+    }
+
+    fn fill_kernel(&mut self, buffer: &Buffer, working: Memory) -> Result<Option<Kernel>, GpuError> {
+        let Some(recipe) = Recipe::of(buffer) else { return Ok(None) };
+        let module = self.filler.map_or_else(|| self.link.ask(&Request::Load { ptx: fill::PTX.to_owned() }), Ok)?;
+        Ok(Some(recipe.kernel(*self.filler.insert(module), buffer, working.address)))
     }
 
     fn make_original(&mut self, buffer: &Buffer, working: Memory) -> Result<Memory, GpuError> {

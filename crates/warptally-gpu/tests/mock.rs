@@ -102,6 +102,7 @@ impl ToyGpu {
             Request::LoadCubin { .. } => "cubin ".into(),
             Request::Variable { name, .. } => format!("variable:{name} "),
             Request::Write { .. } => "write ".into(),
+            Request::ResetPersisting => "reset ".into(),
             Request::Start => "[ ".into(),
             Request::Stop => "] ".into(),
             _ => String::new(),
@@ -156,7 +157,7 @@ impl ToyGpu {
             Request::Finish => {
                 return Ok(json!((0..self.launches.len()).map(|at| self.counts(at)).collect::<Vec<_>>()));
             }
-            Request::Read { .. } | Request::Variable { .. } => {}
+            Request::Read { .. } | Request::Variable { .. } | Request::ResetPersisting => {}
         }
         Ok(Value::Null)
     }

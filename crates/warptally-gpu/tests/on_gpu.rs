@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use warptally_core::{CacheState, Counter, Fill, Launch, Placement};
+use warptally_core::{Buffer, CacheState, Counter, Fill, Launch, Placement, Real, Scalar};
 use warptally_gpu::{GpuError, Image, Session, Status, doctor, find_runner};
 
 use crate::launches::{SM_80_CUBIN, SM_90_CUBIN, buffer, launch, words};
@@ -54,6 +54,23 @@ fn a_cubin_runs_from_the_same_data_or_is_refused() {
             assert!(matches!(measured, Err(GpuError::CubinRefused(_))), "{measured:?}");
         }
         assert_runs(&mut session, &increment());
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_large_buffer_is_filled_on_the_gpu_as_on_the_cpu() {
+    let mut session = open();
+    let uniform = Fill::Uniform { low: Real::new(-1.5), high: Real::new(300.0), seed: 6 };
+    for (element, fill) in
+        [(Scalar::U32, Fill::Step(1)), (Scalar::Bf16, uniform), (Scalar::F16, Fill::Random { seed: 1 })]
+    {
+        let large = Buffer { element, ..buffer((260 << 20) / element.size() as u64, fill) };
+        let mut expected = vec![0; large.bytes() as usize];
+        large.fill.write(element, 0, &mut expected);
+        let launch = launch("increment", vec![large]);
+        assert_eq!(session.measure(PTX, &launch, 2).unwrap().value(Counter::StoreRequests), Some(3.0));
+        assert!(session.run(PTX, &launch, &[0]).unwrap()[0][256..] == expected[256..]);
     }
 }
 

@@ -72,7 +72,7 @@ fn every_repeat_of_every_pass_starts_from_its_cache_state() {
         [(CacheState::Cold, "", 7), (CacheState::Warm, "increment ", 8), (CacheState::Uploaded, "upload ", 7)]
     {
         let counters = session.measure(PTX, &Launch { cache, ..launch.clone() }, 2).unwrap();
-        let pass = format!(" [ {}]", format!("sweep {state}increment sweep ").repeat(2));
+        let pass = format!(" [ {}]", format!("reset sweep {state}increment reset sweep ").repeat(2));
         assert_eq!(mock.steps(), format!("increment{}", pass.repeat(PASSES)));
         assert_eq!(counters.get(Counter::DramReadBytes), Some(&Reading::of_repeats([first_byte; 3])));
     }
@@ -170,7 +170,7 @@ fn a_buffer_that_fits_only_once_is_restored_from_the_host() {
     session.check_counters().unwrap();
     let counters = session.measure(PTX, &launch("increment", vec![buffer(3 << 19, Fill::Step(0))]), 2).unwrap();
     assert_eq!(counters.get(Counter::DramReadBytes).unwrap().max, 0.0);
-    assert!(mock.steps().ends_with("upload sweep increment sweep ]"));
+    assert!(mock.steps().ends_with("upload reset sweep increment reset sweep ]"));
 }
 
 #[test]

@@ -143,6 +143,15 @@ impl Gpu {
         Ok((found == CUresult::CUDA_SUCCESS).then_some((address, bytes as u64)))
     }
 
+    pub fn reset_persisting(&self) -> Result<()> {
+        // SAFETY: the context is current, and the call takes nothing.
+        match unsafe { sys::cuCtxResetPersistingL2Cache() } {
+            // Before Ampere no line persists.
+            sys::CUresult::CUDA_ERROR_NOT_SUPPORTED => Ok(()),
+            outcome => check(outcome, Cause::Other),
+        }
+    }
+
     /// Launches a kernel and waits for its end.
     pub fn launch(&self, mut kernel: Kernel) -> Result<Usage> {
         let function = self.function(kernel.module, &kernel.name)?;

@@ -118,6 +118,7 @@ impl Runner {
             Request::Copy { to, from } => reply(output, allocations.copy(to, from)),
             Request::Write { memory } => reply(output, Ok(allocations.write(memory, input)?)),
             Request::Read { memory } => reply(output, Ok(())).and_then(|()| allocations.read(memory, output)),
+            Request::ResetPersisting => reply(output, gpu.reset_persisting()),
             Request::Launch(kernel) => reply(output, gpu.launch(kernel)),
             Request::Schedule { metrics } => reply(output, profiler.and_then(|profiler| profiler.schedule(metrics))),
             Request::Begin { set, capacity } => reply(output, profiler.and_then(|it| it.begin(set, capacity))),
