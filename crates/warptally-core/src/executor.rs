@@ -32,6 +32,12 @@ pub trait Executor: Sync {
         None
     }
 
+    /// Whether a warp issues this site's load while its last one is under way, or this site's store within a few
+    /// instructions of its last one. `None` if that is not known.
+    fn is_prompt(&self, _site: SiteId) -> Option<bool> {
+        None
+    }
+
     /// Where the machine code may make other accesses than the traces have.
     fn suspicions(&self) -> &[Suspicion] {
         &[]

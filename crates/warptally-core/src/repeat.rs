@@ -278,12 +278,12 @@ mod tests {
     use std::collections::BTreeMap;
 
     use super::*;
-    use crate::{Op, Policy, buffer_address};
+    use crate::{Op, buffer_address};
 
     /// Two warps, whose trips each make a global access at `address(trip)`, a shared one and a barrier.
     fn folded(trips: u64, address: impl Fn(u64) -> u64) -> BlockTrace {
         let access = |site, space, base| {
-            let op = Op { space, kind: Kind::Load, width: 4, policy: Policy::Plain };
+            let op = Op::plain(space, Kind::Load, 4);
             Access { base, shape: Shape::Stride(4), site: SiteId(site), mask: u32::MAX, op }
         };
         let mut trace = BlockTrace::default();

@@ -72,7 +72,8 @@ impl Scalar {
     #[inline]
     pub fn bits_of_float(self, value: f64) -> u64 {
         match self {
-            Self::F16 => f16::from_f64(value).to_bits().into(),
+            // `half` drops the low word on some processors, and this makes it do so on all.
+            Self::F16 => f16::from_f64(f64::from_bits(value.to_bits() >> 32 << 32)).to_bits().into(),
             Self::Bf16 => bf16::from_f64(value).to_bits().into(),
             Self::F32 => (value as f32).to_bits().into(),
             Self::F64 => value.to_bits(),

@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::WARP_SIZE;
 use crate::repeat::{Folding, Repeat};
+use crate::{Hints, WARP_SIZE};
 
 /// A place in a kernel; [`crate::Executor::site`] says where.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -48,17 +48,15 @@ impl Kind {
     }
 }
 
-/// How an access departs from a plain one.
+/// How an access departs from a plain one, in its order or its instruction.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Policy {
     #[default]
     Plain,
     /// `.nc`.
     ReadOnly,
-    /// `.cg` and `L1::no_allocate`.
-    BypassL1,
-    /// `.cs`, `.lu` and `evict_first`.
-    Streaming,
+    /// `prefetch`, as a load of one byte that brings its piece into L2 and no further.
+    Prefetch,
     /// `.volatile`, `.cv`, `.wt`, and accesses with a memory order: they pass L1 and cannot race.
     Coherent,
     /// An access with a memory order and the scope `.cta`: it cannot race either, but uses L1 as a plain one does.
@@ -93,13 +91,22 @@ pub struct Op {
     /// Bytes per lane: 1, 2, 4, 8 or 16. Addresses are multiples of it.
     pub width: u8,
     pub policy: Policy,
+    pub hints: Hints,
 }
 
 impl Op {
+    pub const fn plain(space: Space, kind: Kind, width: u8) -> Self {
+        Self { space, kind, width, policy: Policy::Plain, hints: Hints::NONE }
+    }
+
+    pub fn is_prefetch(self) -> bool {
+        self.policy == Policy::Prefetch
+    }
+
     /// Whether [`crate::Counter::units`] has it. Matrix loads and asynchronous copies have shared counters of their own.
     pub fn is_counted(self) -> bool {
-        self.space != Space::Shared
-            || !matches!(self.policy, Policy::Matrix | Policy::AsyncCopy | Policy::AsyncCopyBypassL1)
+        let has_its_own = matches!(self.policy, Policy::Matrix | Policy::AsyncCopy | Policy::AsyncCopyBypassL1);
+        !(self.is_prefetch() || self.space == Space::Shared && has_its_own)
     }
 
     /// Whether it becomes a loop that loads, and then compares and swaps, until no other lane has come between.
@@ -141,6 +148,8 @@ pub enum SyncKind {
     Warp(u32),
     /// A memory fence, or the ordering half of an acquire or release.
     Fence,
+    /// The SM drops all that its L1 holds, as it does after a fence or an acquire that reaches past the block.
+    InvalidateL1,
 }
 
 /// Synchronisation that came just before access number `before` of its warp.
@@ -165,10 +174,15 @@ impl WarpTrace {
         self.syncs.push(Sync { before: self.accesses.len() as u32, kind });
     }
 
-    /// The ordered accesses, and then the distinct ones of each repeat in `space`.
+    /// The ordered accesses, and then the distinct ones of each repeat, that move data in `space`.
     pub fn all_in(&self, space: Space) -> impl Iterator<Item = Access> {
         let repeated = self.repeats.iter().filter(move |it| it.first.op.space == space).flat_map(Repeat::accesses);
-        self.accesses.iter().copied().filter(move |it| it.op.space == space).chain(repeated)
+        self.accesses
+            .iter()
+            .copied()
+            .filter(move |it| it.op.space == space)
+            .chain(repeated)
+            .filter(|it| !it.op.is_prefetch())
     }
 }
 
@@ -278,7 +292,7 @@ mod tests {
 
     #[test]
     fn addresses_survive_their_short_form() {
-        let op = Op { space: Space::Global, kind: Kind::Load, width: 4, policy: Policy::Plain };
+        let op = Op::plain(Space::Global, Kind::Load, 4);
         let patterns: [fn(usize) -> u64; 3] =
             [|lane| 4096 - 8 * lane as u64, |lane| (lane * lane * 4) as u64, |lane| (lane as u64) << 40];
         let mut trace = BlockTrace::default();

@@ -34,8 +34,8 @@ const PATCHED_SLOWDOWN: u32 = 30;
 
 /// Repeats share their passes, since starting a pass costs more than a launch does.
 const REPEATS_PER_PASS: u32 = 8;
-/// A repeat is at most a sweep, a launch that warms the cache, the launch, and another sweep.
-const LAUNCHES_PER_PASS: usize = 4 * REPEATS_PER_PASS as usize;
+/// A repeat has two resets, two sweeps and the launch, and perhaps one that warms the cache or fills a buffer.
+const LAUNCHES_PER_PASS: usize = 8 * REPEATS_PER_PASS as usize;
 
 /// No GPU needs so many passes; a runner that asks for more is broken.
 const MAX_PASSES: usize = 1000;
@@ -47,6 +47,8 @@ pub(crate) struct Counters {
     /// Reads a buffer far larger than L2, which leaves L2 full of clean lines that no kernel wants.
     sweep: Kernel,
     sweep_bytes: u64,
+    /// How many kernels of its own the driver launches for [`Step::ResetPersisting`]. CUPTI counts them too.
+    reset_launches: usize,
     sets: HashMap<Vec<String>, CounterSet>,
 }
 
@@ -76,8 +78,9 @@ impl Counters {
             args: vec![buffer.address.to_le_bytes().to_vec()],
         };
         // A trial, which also keeps the profiler's own first writes out of the first case.
-        collect(stage, &set, &[Step::Launch(&sweep)], DEFAULT_TIMEOUT)?;
-        Ok(Self { sweep, sweep_bytes, sets })
+        let trial =
+            collect(stage, &set, &[Step::ResetPersisting, Step::Launch(&sweep)], LAUNCHES_PER_PASS, DEFAULT_TIMEOUT)?;
+        Ok(Self { sweep, sweep_bytes, reset_launches: trial.len().saturating_sub(1), sets })
     }
 
     pub fn measure(
@@ -94,12 +97,12 @@ impl Counters {
         stage.restore()?;
         let resources = stage.launch(&kernel, limit)?;
 
-        let sweep = [Step::Tell(&Request::ResetPersisting), Step::Launch(&self.sweep)];
+        let sweep = [Step::ResetPersisting, Step::Launch(&self.sweep)];
         let mut repeat = [&[Step::Restore][..], &sweep].concat();
         match launch.cache {
             CacheState::Cold => {}
             CacheState::Warm => repeat.push(Step::Launch(&kernel)),
-            CacheState::Uploaded => repeat.extend(uploads.iter().map(Step::Tell)),
+            CacheState::Uploaded => repeat.extend(uploads.iter().map(Step::Upload)),
         }
         repeat.push(Step::Launch(&kernel));
         repeat.extend(sweep);
@@ -108,11 +111,10 @@ impl Counters {
         let mut runs = Vec::new();
         for done in (0..repeats).step_by(REPEATS_PER_PASS as usize) {
             let steps = repeat.repeat(REPEATS_PER_PASS.min(repeats - done) as usize);
-            let counts = collect(stage, &set, &steps, limit)?;
-            for counts in counts.chunks(launches(stage, &repeat)) {
-                if let [.., during, after] = counts {
-                    runs.push(self.with_drain(during.clone(), after));
-                }
+            let counts = self.count(stage, &set, &steps, limit)?;
+            for counts in counts.chunks(self.launches(stage, &repeat)) {
+                let (until, after) = counts.split_at(counts.len() - self.launches(stage, &sweep));
+                runs.extend(until.last().map(|during| self.with_drain(during.clone(), after)));
             }
         }
         Ok(Readings { repeats, resources: Some(resources), ..summarise(runs) })
@@ -128,17 +130,43 @@ impl Counters {
     ) -> Result<Vec<Counts>, GpuError> {
         let set = schedule(&mut self.sets, stage, counters)?;
         let steps: Vec<_> = [Step::Restore].into_iter().chain(kernels.iter().map(Step::Launch)).collect();
-        Ok(collect(stage, &set, &steps, limit)?.split_off(stage.restoring_launches()))
+        Ok(self.count(stage, &set, &steps, limit)?.split_off(stage.restoring_launches()))
     }
 
-    /// Adds to a kernel's counts what the sweep after it pushed out of L2.
-    fn with_drain(&self, mut during: Counts, after: &Counts) -> Counts {
-        if let Some(read) = after.get(&Counter::DramReadBytes) {
+    fn launches(&self, stage: &Stage, steps: &[Step]) -> usize {
+        let launches = |step: &Step| match step {
+            Step::Restore => stage.restoring_launches(),
+            Step::ResetPersisting => self.reset_launches,
+            Step::Upload(_) => 0,
+            Step::Launch(_) => 1,
+        };
+        steps.iter().map(launches).sum()
+    }
+
+    /// The counts of each launch that `steps` make.
+    fn count(
+        &self,
+        stage: &mut Stage,
+        set: &CounterSet,
+        steps: &[Step],
+        limit: Duration,
+    ) -> Result<Vec<Counts>, GpuError> {
+        let made = self.launches(stage, steps);
+        if set.metrics.is_empty() {
+            return Ok(vec![Counts::new(); made]);
+        }
+        let counts = collect(stage, set, steps, made.next_power_of_two().max(LAUNCHES_PER_PASS), limit)?;
+        let miscounted = || GpuError::Runner(format!("CUPTI counted {} of {made} launches", counts.len()));
+        if counts.len() == made { Ok(counts) } else { Err(miscounted()) }
+    }
+
+    /// Adds to a kernel's counts what the reset and the sweep after it pushed out of L2.
+    fn with_drain(&self, mut during: Counts, after: &[Counts]) -> Counts {
+        let after = |counter| after.iter().map(|counts| counts.get(&counter)).sum::<Option<u64>>();
+        if let Some(read) = after(Counter::DramReadBytes) {
             during.insert(Counter::DrainReadBytes, read.saturating_sub(self.sweep_bytes));
         }
-        if let Some((&written, &drained)) =
-            during.get(&Counter::DramWriteBytes).zip(after.get(&Counter::DramWriteBytes))
-        {
+        if let Some((&written, drained)) = during.get(&Counter::DramWriteBytes).zip(after(Counter::DramWriteBytes)) {
             during.insert(Counter::DrainWriteBytes, drained);
             during.insert(Counter::TotalWriteBytes, written + drained);
         }
@@ -163,40 +191,33 @@ fn schedule(
 #[derive(Clone, Copy)]
 enum Step<'a> {
     Restore,
-    Tell(&'a Request),
+    /// Lines marked `evict_last` would outlast a sweep.
+    ResetPersisting,
+    Upload(&'a Request),
     Launch(&'a Kernel),
 }
 
-fn launches(stage: &Stage, steps: &[Step]) -> usize {
-    let launches = |step: &Step| match step {
-        Step::Restore => stage.restoring_launches(),
-        Step::Tell(_) => 0,
-        Step::Launch(_) => 1,
-    };
-    steps.iter().map(launches).sum()
-}
-
 /// Takes `steps` once for each pass that the set needs, and gives the counts of each launch among them.
-fn collect(stage: &mut Stage, set: &CounterSet, steps: &[Step], limit: Duration) -> Result<Vec<Counts>, GpuError> {
-    let made = launches(stage, steps);
-    if set.metrics.is_empty() {
-        return Ok(vec![Counts::new(); made]);
-    }
-    stage.link.tell(&Request::Begin { set: set.id, capacity: made.next_power_of_two().max(LAUNCHES_PER_PASS) })?;
+fn collect(
+    stage: &mut Stage,
+    set: &CounterSet,
+    steps: &[Step],
+    capacity: usize,
+    limit: Duration,
+) -> Result<Vec<Counts>, GpuError> {
+    stage.link.tell(&Request::Begin { set: set.id, capacity })?;
     for _ in 0..MAX_PASSES {
         stage.link.tell(&Request::Start)?;
         for step in steps {
             match step {
                 Step::Restore => stage.restore(),
-                Step::Tell(request) => stage.link.tell(request),
+                Step::ResetPersisting => stage.link.tell(&Request::ResetPersisting),
+                Step::Upload(copy) => stage.link.tell(copy),
                 Step::Launch(kernel) => stage.launch(kernel, limit.saturating_mul(PATCHED_SLOWDOWN)).map(drop),
             }?;
         }
         if stage.link.ask(&Request::Stop)? {
             let launches: Vec<Vec<Option<f64>>> = stage.link.ask(&Request::Finish)?;
-            if launches.len() != made {
-                return Err(GpuError::Runner(format!("CUPTI counted {} of {made} launches", launches.len())));
-            }
             let named = |values: Vec<Option<f64>>| {
                 let values = set.metrics.iter().zip(values);
                 let mut counts: Vec<_> =

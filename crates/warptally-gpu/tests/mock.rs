@@ -142,6 +142,8 @@ impl ToyGpu {
                 return Ok(json!(Memory { id: TABLE, address: TABLE.into(), bytes: 8 }));
             }
             Request::Write { memory } => input.read_exact(self.bytes(*memory)).unwrap(),
+            // As a driver does, it launches a kernel of its own.
+            Request::ResetPersisting => self.launches.push((0, 0)),
             Request::Launch(kernel) => return self.launch(kernel),
             Request::Schedule { metrics } => {
                 self.metrics = metrics
@@ -157,7 +159,7 @@ impl ToyGpu {
             Request::Finish => {
                 return Ok(json!((0..self.launches.len()).map(|at| self.counts(at)).collect::<Vec<_>>()));
             }
-            Request::Read { .. } | Request::Variable { .. } | Request::ResetPersisting => {}
+            Request::Read { .. } | Request::Variable { .. } => {}
         }
         Ok(Value::Null)
     }
@@ -217,7 +219,7 @@ impl ToyGpu {
             Counter::DramReadBytes => Some(self.launches[launch].0),
             Counter::DramWriteBytes => Some(self.launches[launch].1),
             // Out of order, so that a median is not just the middle repeat.
-            Counter::Duration => Some([30, 500, 10][launch / 3 % 3]),
+            Counter::Duration => Some([30, 500, 10][launch / 5 % 3]),
             // As when CUPTI gives NaN.
             Counter::HostWriteSectors => None,
             _ => Some(0),

@@ -69,8 +69,10 @@ fn a_large_buffer_is_filled_on_the_gpu_as_on_the_cpu() {
         let mut expected = vec![0; large.bytes() as usize];
         large.fill.write(element, 0, &mut expected);
         let launch = launch("increment", vec![large]);
-        assert_eq!(session.measure(PTX, &launch, 2).unwrap().value(Counter::StoreRequests), Some(3.0));
-        assert!(session.run(PTX, &launch, &[0]).unwrap()[0][256..] == expected[256..]);
+        assert_eq!(session.measure(PTX, &launch, 2).unwrap().value(Counter::LoadRequests), Some(1.0));
+        let found = session.run(PTX, &launch, &[0]).unwrap().remove(0);
+        let wrong = (256..found.len()).find(|&at| found[at] != expected[at]);
+        assert_eq!(wrong.map(|at| (element, at, found[at], expected[at])), None);
     }
 }
 

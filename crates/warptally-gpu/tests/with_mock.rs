@@ -67,7 +67,7 @@ fn every_repeat_of_every_pass_starts_from_its_cache_state() {
     let mut launch = increment();
     launch.buffers[0].upload = true;
     session.measure(PTX, &launch, 1).unwrap();
-    assert!(mock.steps().starts_with("open load [ sweep ] [ sweep ] load write"), "a warm-up comes first");
+    assert!(mock.steps().starts_with("open load [ reset sweep ] [ reset sweep ] load write"), "a warm-up comes first");
     for (cache, state, first_byte) in
         [(CacheState::Cold, "", 7), (CacheState::Warm, "increment ", 8), (CacheState::Uploaded, "upload ", 7)]
     {

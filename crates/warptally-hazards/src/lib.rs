@@ -165,6 +165,10 @@ impl Executor for Watched<'_> {
         self.inner.classes()
     }
 
+    fn is_prompt(&self, site: SiteId) -> Option<bool> {
+        self.inner.is_prompt(site)
+    }
+
     fn suspicions(&self) -> &[Suspicion] {
         self.inner.suspicions()
     }

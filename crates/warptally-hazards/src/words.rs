@@ -20,7 +20,7 @@ impl Class {
     pub fn of(op: Op) -> Self {
         match (op.kind, op.policy) {
             (Kind::Atomic | Kind::Reduction, _) => Self::Atomic,
-            (Kind::Load, Policy::Coherent | Policy::BlockCoherent) => Self::CoherentRead,
+            (Kind::Load, Policy::Coherent | Policy::BlockCoherent | Policy::Prefetch) => Self::CoherentRead,
             (Kind::Store, Policy::Coherent | Policy::BlockCoherent) => Self::CoherentWrite,
             (Kind::Load, _) => Self::Read,
             (Kind::Store, _) => Self::Write,

@@ -40,7 +40,7 @@ impl Worker for Script<'_> {
                             std::array::from_fn(|lane| word(block.x.into(), (warp * 32 + lane) as u64));
                         let mask = (0..32).map(|lane| u32::from(words[lane].is_some()) << lane).sum();
                         let start = if space == Space::Global { buffer_address(0) } else { 0 };
-                        let op = Op { space, kind, width: 4, policy: Policy::Plain };
+                        let op = Op::plain(space, kind, 4);
                         if mask != 0 {
                             trace.push_lanes(
                                 warp,

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 use warptally_core::{
-    Access, BlockTrace, Flops, Kind, Op, Repeat, Shape, SiteId, Space, SyncKind, WARP_SIZE, buffer_address, lanes,
-    locate,
+    Access, BlockTrace, Executor, FetchHint, Flops, Kind, Op, Repeat, Shape, SiteId, Space, SyncKind, WARP_SIZE,
+    WarpTrace, buffer_address, lanes, locate,
 };
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -15,7 +15,7 @@ use crate::request::{Cost, Count, LINE_BYTES, Sorted};
 
 const PATTERN_BITS: u32 = 10;
 const PAGE_BYTES: u64 = 2 << 20;
-/// A warp issues about this many loads, or stores, before it has to wait for one.
+/// Where the executor cannot tell, a warp issues this many loads, or stores, before it waits.
 const BURST: u8 = 4;
 /// A request of more lines than this is likely to find them in none of the host's caches.
 const SCATTERED: usize = 8;
@@ -42,7 +42,7 @@ impl SiteRow {
     }
 
     pub fn is_of(&self, buffer: usize, side: Side) -> bool {
-        self.buffer == Some(buffer as u32) && side.has(self.op.kind)
+        self.buffer == Some(buffer as u32) && !self.op.is_prefetch() && side.has(self.op.kind)
     }
 }
 
@@ -138,6 +138,8 @@ struct Pattern {
     /// All zeros matches nothing, as a request has an active lane.
     key: [u64; 3],
     times: u64,
+    /// The most requests that a burst can have once it has joined; 1 if it starts its own.
+    max_burst: u8,
     /// One for each buffer that its lanes lie in: an index into [`BlockCounter::rows`], and what that row is charged.
     parts: Vec<(usize, Cost)>,
     /// Counted from the line of the request's base, with the bytes touched.
@@ -147,6 +149,7 @@ struct Pattern {
 /// What a [`BlockCounter`] does besides counting.
 #[derive(Clone, Copy)]
 pub struct CountOptions<'a> {
+    pub executor: &'a dyn Executor,
     pub buffers: usize,
     pub footprints: Option<&'a Footprints>,
     pub sampler: Option<Sampler>,
@@ -190,7 +193,11 @@ impl<'a> BlockCounter<'a> {
         let first_touch = touches.len();
         // Barriers cut a block into phases, each as long as its slowest warp.
         let mut phase_ticks: Vec<u32> = Vec::new();
+        let mut invalidations = Vec::new();
         for (warp, stream) in trace.warps.iter().enumerate() {
+            if self.options.sampler.is_some() {
+                invalidations.extend(invalidations_of(stream));
+            }
             let barriers = stream.syncs.iter().filter(|sync| sync.kind == SyncKind::Block);
             let mut start = 0;
             for (phase, end) in barriers.map(|sync| sync.before as usize).chain([stream.accesses.len()]).enumerate() {
@@ -207,6 +214,9 @@ impl<'a> BlockCounter<'a> {
                 }
             }
         }
+        invalidations.sort_unstable();
+        invalidations.dedup();
+        touches.extend(invalidations.into_iter().map(|(phase, tick)| Touch::invalidation(phase, tick)));
         let (mut ticks, longest_phase) = (0, phase_ticks.iter().copied().max().unwrap_or(0));
         for start in &mut phase_ticks {
             ticks += std::mem::replace(start, ticks);
@@ -232,7 +242,7 @@ impl<'a> BlockCounter<'a> {
     }
 
     fn mark_repeat(&mut self, trace: &BlockTrace, repeat: &Repeat, at: (u64, u32, u32)) {
-        let Some(footprints) = self.options.footprints else { return };
+        let Some(footprints) = self.options.footprints.filter(|_| !repeat.first.op.is_prefetch()) else { return };
         for access in repeat.accesses() {
             let slot = self.pattern(trace, &access, at, 0);
             for &(distance, bytes) in &self.patterns[slot].lines {
@@ -250,7 +260,7 @@ impl<'a> BlockCounter<'a> {
         positions: std::ops::Range<usize>,
         touches: &mut Vec<Touch>,
     ) -> u32 {
-        let (mut tick, mut in_burst, mut burst_kind) = (0, 0, None);
+        let (mut tick, mut in_burst, mut burst_kind) = (0, 0_u8, None);
         let neighbour = warp.checked_sub(1).map_or(&[][..], |before| &trace.warps[before].accesses);
         for (position, access) in positions.clone().zip(&trace.warps[warp].accesses[positions]) {
             let slot = self.pattern(trace, access, (block, warp as u32, position as u32), 1);
@@ -258,8 +268,8 @@ impl<'a> BlockCounter<'a> {
             if pattern.lines.is_empty() {
                 continue;
             }
-            in_burst =
-                if burst_kind.replace(access.op.kind) == Some(access.op.kind) { (in_burst + 1) % BURST } else { 0 };
+            let joins = burst_kind.replace(access.op.kind) == Some(access.op.kind) && in_burst + 1 < pattern.max_burst;
+            in_burst = if joins { in_burst + 1 } else { 0 };
             self.totals.lines += pattern.lines.len() as u64;
             let (row, is_split) = (self.rows[pattern.parts[0].0].0, pattern.parts.len() > 1);
             let (first_line, spacing) = match (access.op.space, self.options.sampler) {
@@ -278,7 +288,8 @@ impl<'a> BlockCounter<'a> {
                 (other.base, other.mask, other.op) == (access.base, access.mask, access.op)
                     && self.shape(other) == self.shape(access)
             };
-            let footprints = self.options.footprints.filter(|_| !neighbour.get(position).is_some_and(echoes));
+            let is_marked = || !access.op.is_prefetch() && !neighbour.get(position).is_some_and(echoes);
+            let footprints = self.options.footprints.filter(|_| is_marked());
             if pattern.lines.len() > SCATTERED
                 && !is_split
                 && let Some((footprints, buffer)) = footprints.zip(row.buffer)
@@ -325,9 +336,10 @@ impl<'a> BlockCounter<'a> {
     /// Counts the request so many `times`, and says where its pattern is.
     #[inline]
     fn pattern(&mut self, trace: &BlockTrace, access: &Access, at: (u64, u32, u32), times: u64) -> usize {
-        let Op { space, kind, width, policy } = access.op;
+        let Op { space, kind, width, policy, hints } = access.op;
         let (shape, cycle) = (self.shape(access), cycle(access));
-        let op = u64::from(u32::from_le_bytes([space as u8, kind as u8, width, policy as u8]));
+        let hints = (hints.l1 as u8) << 4 | (hints.l2 as u8) << 2 | hints.fetch as u8;
+        let op = u64::from(u32::from_le_bytes([(space as u8) << 2 | kind as u8, hints, width, policy as u8]));
         let place = (locate(access.base).0 as u64).wrapping_mul(PAGE_BYTES) | (access.base & (cycle - 1));
         let key = [shape, u64::from(access.site.0) << 32 | u64::from(access.mask), op | place << 32];
         let folded = key[0] ^ key[1].rotate_left(20) ^ key[2].rotate_left(9);
@@ -383,6 +395,8 @@ impl<'a> BlockCounter<'a> {
 
         let pattern = &mut self.patterns[slot];
         pattern.key = key;
+        pattern.max_burst =
+            self.options.executor.is_prompt(access.site).map_or(BURST, |is| if is { u8::MAX } else { 1 });
         pattern.lines.clear();
         match op.space {
             Space::Global => pattern
@@ -390,6 +404,9 @@ impl<'a> BlockCounter<'a> {
                 .extend(sorted.lines(op.width).map(|(line, bytes)| (line.wrapping_sub(base / LINE_BYTES), bytes))),
             Space::Local if self.options.local => local_lines(access, &addresses, &mut pattern.lines),
             Space::Local | Space::Shared => {}
+        }
+        if op.hints.fetch == FetchHint::TwoLines && !is_split {
+            add_second_lines(base / LINE_BYTES, &mut pattern.lines);
         }
     }
 
@@ -414,8 +431,34 @@ impl<'a> BlockCounter<'a> {
 fn cycle(access: &Access) -> u64 {
     match (access.shape, access.op.space, access.op.kind) {
         (Shape::Offsets(_), Space::Global, Kind::Atomic | Kind::Reduction) => PAGE_BYTES,
+        _ if access.op.hints.fetch == FetchHint::TwoLines => 2 * LINE_BYTES,
         _ => LINE_BYTES,
     }
+}
+
+/// A request for the first sector of an aligned pair of lines fetches the second line too, with none of its bytes asked for.
+fn add_second_lines(base: u64, lines: &mut Vec<(u64, u128)>) {
+    for index in 0..lines.len() {
+        let (distance, bytes) = lines[index];
+        let (starts_pair, second) = (base.wrapping_add(distance).is_multiple_of(2), distance.wrapping_add(1));
+        if starts_pair && bytes as u32 != 0 && lines.get(index + 1).is_none_or(|next| next.0 != second) {
+            lines.push((second, 0));
+        }
+    }
+}
+
+/// The phase of each fence of a warp that empties L1, and its tick in that phase.
+fn invalidations_of(warp: &WarpTrace) -> impl Iterator<Item = (u32, u32)> {
+    let has_any = warp.syncs.iter().any(|sync| sync.kind == SyncKind::InvalidateL1);
+    let (mut phase, mut tick, mut done) = (0, 0, 0);
+    warp.syncs.iter().take_while(move |_| has_any).filter_map(move |sync| {
+        let since = &warp.accesses[std::mem::replace(&mut done, sync.before as usize)..sync.before as usize];
+        tick += since.iter().filter(|access| access.op.space != Space::Shared).count() as u32;
+        if sync.kind == SyncKind::Block {
+            (phase, tick) = (phase + 1, 0);
+        }
+        (sync.kind == SyncKind::InvalidateL1).then_some((phase, tick))
+    })
 }
 
 /// In local memory a line is one word of every lane of a warp.

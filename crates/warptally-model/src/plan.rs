@@ -48,6 +48,17 @@ impl Window {
         units.into_iter().find(|&unit| unit <= length / 2).unwrap_or(1)
     }
 
+    /// Up to a wave longer, such that its last wave is about as full as the launch's. Where a wave's blocks all write at
+    /// their end, that decides what stays in L2.
+    pub fn ending_like_launch(self, grid: Dim3, wave: u64) -> Self {
+        let last_wave = |blocks: u64| (blocks - 1) % wave;
+        let ends = (self.end..grid.count().min(self.end + wave)).step_by(Self::unit(grid, self.len()) as usize);
+        Self {
+            end: ends.min_by_key(|&end| last_wave(end).abs_diff(last_wave(grid.count()))).unwrap_or(self.end),
+            ..self
+        }
+    }
+
     /// Up to `count` windows past block `after`, of which the last ends the grid. They lie a little unevenly, so as not to
     /// fall into step with the launch.
     pub fn spread(grid: Dim3, after: u64, length: u64, count: u64) -> Vec<Self> {

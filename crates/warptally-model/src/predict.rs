@@ -80,6 +80,7 @@ pub fn predict(
             occupancies: &occupancies,
             sample,
             sampled,
+            totals: &totals,
             sectors: &cached.map(|(row, total)| (*row, unseen(total.units()))).collect(),
             windows: &survey.plan.windows,
             gaps: &gaps,
@@ -220,7 +221,7 @@ fn sites(executor: &dyn Executor, launch: &Launch, totals: &Totals, traffic: &[T
         }
     }
     let mut lines: BTreeMap<_, (RowTally, [Span; 3])> = BTreeMap::new();
-    for (row, total) in &totals.rows {
+    for (row, total) in totals.rows.iter().filter(|(row, _)| !row.op.is_prefetch()) {
         let (RowTally { cost, worst, .. }, sums) =
             lines.entry((executor.site(row.site), row.op, row.buffer)).or_default();
         cost.add(&total.cost, 1);

@@ -144,7 +144,7 @@ pub struct Unsure {
 pub struct Ledger {
     /// Unneeded bytes of the sectors that are read.
     pub sector_waste: u64,
-    /// Unread sectors that DRAM delivers with their neighbours.
+    /// Unread sectors that DRAM delivers with their neighbours, or for a prefetch.
     pub overfetch: u64,
     /// Read again after L2 had dropped them.
     pub refetched: u64,

@@ -29,7 +29,7 @@ pub fn sweep(synthesis: &AffineSynthesis, launch: &Launch, fetch_bytes: u32) -> 
     let mut sets = BTreeMap::<(usize, Side), Moving>::new();
     let (trace, repeats) = synthesis.translations()?;
     for (Repeat { first: access, stride, length, .. }, steps) in
-        repeats.filter(|it| it.0.first.op.space == Space::Global)
+        repeats.filter(|it| it.0.first.op.space == Space::Global && !it.0.first.op.is_prefetch())
     {
         for side in Side::BOTH.into_iter().filter(|side| side.has(access.op.kind)) {
             let moving = sets.entry((locate(access.base).0, side)).or_default();

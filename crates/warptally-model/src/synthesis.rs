@@ -8,7 +8,7 @@
 use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
-use warptally_core::{Access, BlockTrace, Dim3, Launch, Op, Repeat, Shape, SiteId, Space, WarpTrace, lanes};
+use warptally_core::{Access, BlockTrace, Dim3, FetchHint, Launch, Op, Repeat, Shape, SiteId, Space, WarpTrace, lanes};
 
 use crate::hash::mix;
 
@@ -167,13 +167,14 @@ impl AffineSynthesis {
     }
 
     /// The grid, and how far each access that [`AffineSynthesis::write`] makes moves along x, y and z. `None` unless
-    /// they are all global, the same in every block, and stay in their buffers.
+    /// they are all global, the same in every block and in every line, and stay in their buffers.
     pub fn global_steps(&self, share: f64) -> Option<(Dim3, Vec<[i64; 3]>)> {
         let all = self.trace.warps.iter().zip(&self.steps);
         let all = all.flat_map(|(warp, steps)| warp.accesses.iter().zip(steps).take(leading(warp, share)));
         let step = |(access, step): (&Access, &Step)| {
             let stays = step.trips == [0; 3] && step.bytes.iter().all(|bytes| bytes.unsigned_abs() < Launch::MAX_BYTES);
-            (stays && access.op.space == Space::Global).then_some(step.bytes)
+            let is_by_lines = access.op.space == Space::Global && access.op.hints.fetch != FetchHint::TwoLines;
+            (stays && is_by_lines).then_some(step.bytes)
         };
         Some((self.grid, all.map(step).collect::<Option<_>>()?))
     }

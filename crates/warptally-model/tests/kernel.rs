@@ -3,8 +3,8 @@
 use std::sync::Mutex;
 
 use warptally_core::{
-    Access, BlockBox, BlockTrace, Buffer, CacheState, Dim3, Executor, Fault, FaultKind, Fill, Kind, Launch, Op,
-    Placement, Policy, Resources, Scalar, Shape, Site, SiteId, Space, Worker, buffer_address,
+    Access, BlockBox, BlockTrace, Buffer, CacheState, Dim3, Executor, Fault, FaultKind, Fill, Hints, Kind, L1Hint,
+    Launch, Op, Placement, Resources, Scalar, Shape, Site, SiteId, Space, Worker, buffer_address,
 };
 use warptally_model::{Options, Prediction, Profile, predict};
 
@@ -27,7 +27,7 @@ pub struct Warp<'a> {
     pub thread: u64,
     pub global: u64,
     pub mask: u32,
-    pub policy: Policy,
+    pub hints: Hints,
     pub traps: bool,
     trace: &'a mut BlockTrace,
 }
@@ -35,7 +35,7 @@ pub struct Warp<'a> {
 impl Warp<'_> {
     /// Lane `l` accesses word `first + l * stride` of the buffer.
     pub fn strided(&mut self, line: u32, kind: Kind, buffer: usize, first: u64, stride: i32) {
-        let op = Op { space: Space::Global, kind, width: 4, policy: self.policy };
+        let op = Op { hints: self.hints, ..Op::plain(Space::Global, kind, 4) };
         let (base, shape) = (buffer_address(buffer) + 4 * first, Shape::Stride(4 * stride));
         if self.mask != 0 {
             let access = Access { base, shape, site: SiteId(line), mask: self.mask, op };
@@ -53,7 +53,7 @@ impl Warp<'_> {
     }
 
     pub fn scattered(&mut self, space: Space, kind: Kind, address: impl Fn(u64) -> u64) {
-        let op = Op { space, kind, width: 4, policy: self.policy };
+        let op = Op { hints: self.hints, ..Op::plain(space, kind, 4) };
         let addresses = std::array::from_fn(|lane| address(lane as u64));
         self.trace.push_lanes(self.thread as usize / 32, SiteId(3), op, self.mask, &addresses);
         self.trace.work += 4;
@@ -100,7 +100,7 @@ impl Kernel {
     /// Reads a buffer four times past L1.
     pub fn reread(bytes: u64) -> Self {
         Self::new((256, 1), &[bytes], move |warp| {
-            warp.policy = Policy::BypassL1;
+            warp.hints.l1 = L1Hint::Bypass;
             for _ in 0..4 {
                 (warp.global..bytes / 4).step_by(256 * THREADS as usize).for_each(|word| warp.load(0, word));
             }
@@ -162,7 +162,7 @@ impl Worker for &Kernel {
         trace.reset(self.launch.warps_per_block());
         for thread in (0..THREADS).step_by(32) {
             let global = linear * THREADS + thread;
-            let mut warp = Warp { block, thread, global, mask: u32::MAX, policy: Policy::Plain, traps: false, trace };
+            let mut warp = Warp { block, thread, global, mask: u32::MAX, hints: Hints::NONE, traps: false, trace };
             (self.body)(&mut warp);
             if warp.traps {
                 let (site, thread, detail) = Default::default();

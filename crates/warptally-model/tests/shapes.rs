@@ -1,6 +1,6 @@
 //! Extrapolation against `exact`, on random launches of the shapes that production kernels have.
 
-use warptally_core::{Counter, Dim3, Kind, Policy, Space, buffer_address};
+use warptally_core::{Counter, Dim3, Kind, L1Hint, Space, buffer_address};
 use warptally_model::{Options, Prediction};
 
 use crate::caches::closed;
@@ -139,7 +139,7 @@ fn persistent(random: &mut Random) -> Kernel {
     let (is_chunked, passes) = (random.below(2) == 0, random.between(1, 2));
     let tiles = blocks * trips - random.below(blocks / 4);
     Kernel::new((blocks, 1), &[1024 * tiles; 2], move |warp| {
-        warp.policy = Policy::BypassL1;
+        warp.hints.l1 = L1Hint::Bypass;
         let block = block_of(warp);
         let own = (0..trips).map(|trip| if is_chunked { block * trips + trip } else { trip * blocks + block });
         for pass in 1..=passes {

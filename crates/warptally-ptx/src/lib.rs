@@ -6,6 +6,7 @@
 mod alu;
 mod analysis;
 mod bind;
+mod cache_policy;
 mod error;
 pub mod limits;
 mod lower;

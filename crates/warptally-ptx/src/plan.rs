@@ -8,7 +8,7 @@ use warptally_core::{Kind, Policy, Space};
 
 use crate::Kernel;
 use crate::alu::{Alu, Func, Ty};
-use crate::analysis::{Slice, Targets};
+use crate::analysis::{Slice, Targets, prompt_accesses};
 use crate::program::{At, Collective, Convergence, Inst, Logic, MemoryOp, Op, Program, Reg, Source, StateSpace};
 
 /// An index into a warp's values.
@@ -109,6 +109,8 @@ pub struct Plan {
     pub warps_interact: bool,
     /// The steps that branch back, if trips may be skipped. That takes a block that can be run again.
     pub latches: Vec<usize>,
+    /// For each instruction, whether it is an access that follows the one before without a wait.
+    pub is_prompt: Vec<bool>,
 }
 
 /// A step before its registers have slots.
@@ -174,6 +176,7 @@ impl Plan {
         Self {
             warps_interact: votes || written & Targets::all_in(StateSpace::Shared) != 0,
             latches: latches.filter(|_| may_skip).map(|(index, _)| index).collect(),
+            is_prompt: prompt_accesses(program),
             predicates,
             steps,
             insts,
@@ -197,7 +200,7 @@ impl Step {
             preserves_before: At::MAX,
             computes: true,
             traced: true,
-            op: warptally_core::Op { space: Space::Global, kind: Kind::Load, width: 0, policy: Policy::Plain },
+            op: warptally_core::Op::plain(Space::Global, Kind::Load, 0),
             guard: inst.guard.map_or(ALL_ONES, |guard| guard.predicate),
             guard_flip: if inst.guard.is_some_and(|guard| guard.negated) { u32::MAX } else { 0 },
             dst: inst.dst.first().copied().unwrap_or(UNUSED),
@@ -227,8 +230,9 @@ impl Step {
                 (step.code, step.c, step.immediate) = (Code::Compare(outcomes.0), 64 - ty.bits(), sign_bit(ty, 63));
             }
             Op::Logic(logic) if inst.guard.is_none() => step.code = Code::Logic(logic),
-            Op::Access(MemoryOp { space, kind, policy, width, offset, .. }) => {
-                let is_plain = policy != Policy::Matrix && (kind != Kind::Load || inst.src.len() == 1);
+            Op::Access(MemoryOp { space, kind, policy, hints, width, offset, .. }) => {
+                let is_plain =
+                    !matches!(policy, Policy::Matrix | Policy::Prefetch) && (kind != Kind::Load || inst.src.len() == 1);
                 let (code, traced) = match space {
                     StateSpace::Global | StateSpace::Generic if is_plain => (Code::Global, Space::Global),
                     StateSpace::Shared if is_plain => (Code::Shared, Space::Shared),
@@ -236,7 +240,7 @@ impl Step {
                     _ => (Code::General, Space::Global),
                 };
                 (step.code, step.op, step.immediate) =
-                    (code, warptally_core::Op { space: traced, kind, width, policy }, offset as u64);
+                    (code, warptally_core::Op { space: traced, kind, width, policy, hints }, offset as u64);
             }
             Op::Select if inst.guard.is_none() => step.code = Code::Select,
             Op::ActiveMask if inst.guard.is_none() => step.code = Code::Mask,

@@ -3,7 +3,7 @@
 //! Every register holds 64 bits per lane. The bits above an instruction's type mean nothing: whoever reads a register
 //! narrows it. A predicate is one bit per lane. Each function has registers of its own, saved only around recursion.
 
-use warptally_core::{Kind, Policy, Resources, Site};
+use warptally_core::{Hints, Kind, Policy, Resources, Site};
 
 use crate::alu::{Alu, Func, Ty};
 use crate::syntax::Tuning;
@@ -229,7 +229,10 @@ pub enum Op {
     Collective(Collective),
     ActiveMask,
     Convergence(Convergence),
-    Fence,
+    Fence {
+        /// As one that reaches past the block does.
+        invalidates_l1: bool,
+    },
 }
 
 /// Machine code says where lanes meet again, with numbered barriers. They wait at [`Collective::Reconverge`].
@@ -266,6 +269,7 @@ pub struct MemoryOp {
     pub space: StateSpace,
     pub kind: Kind,
     pub policy: Policy,
+    pub hints: Hints,
     pub element: Ty,
     /// Bytes per lane.
     pub width: u8,
@@ -280,7 +284,12 @@ impl MemoryOp {
     /// An access of `count` elements, with no policy and no offset.
     pub fn plain(space: StateSpace, kind: Kind, (element, count): (Ty, usize)) -> Self {
         let width = (element.bytes() * count) as u8;
-        Self { space, kind, policy: Policy::Plain, element, width, offset: 0, update: None, transposed: false }
+        let (policy, hints) = (Policy::Plain, Hints::NONE);
+        Self { space, kind, policy, hints, element, width, offset: 0, update: None, transposed: false }
+    }
+
+    pub fn prefetch(space: StateSpace) -> Self {
+        Self { policy: Policy::Prefetch, ..Self::plain(space, Kind::Load, (Ty::U8, 1)) }
     }
 
     pub fn reads(&self) -> bool {

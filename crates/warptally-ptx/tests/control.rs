@@ -114,8 +114,8 @@ fn the_trace_has_kinds_policies_and_syncs() {
     let (requests, syncs) = &run.blocks[0].warps[0];
     let expected = [
         (Load, ReadOnly),
-        (Load, BypassL1),
-        (Store, Streaming),
+        (Load, Plain),
+        (Store, Plain),
         (Load, Coherent),
         (Reduction, Increment),
         (Atomic, Plain),
@@ -124,7 +124,8 @@ fn the_trace_has_kinds_policies_and_syncs() {
         (Atomic, CompareAndSwap),
     ];
     assert_eq!(requests.iter().map(|it| (it.op.kind, it.op.policy)).collect::<Vec<_>>(), expected);
-    let expected = [(3, SyncKind::Block), (4, SyncKind::Fence), (6, SyncKind::Warp(u32::MAX))];
+    let expected =
+        [(3, SyncKind::Block), (4, SyncKind::Fence), (4, SyncKind::InvalidateL1), (6, SyncKind::Warp(u32::MAX))];
     assert_eq!(syncs.iter().map(|it| (it.before, it.kind)).collect::<Vec<_>>(), expected);
 }
 
@@ -132,7 +133,7 @@ fn the_trace_has_kinds_policies_and_syncs() {
 fn an_order_within_the_block_keeps_l1_and_can_be_polled() {
     let body = "setp.lt.u32 %p0, %t, 32; @%p0 bra WAIT; st.release.cta.global.u32 [%out], 1; ret;
                 WAIT: ld.relaxed.cta.global.u32 %r0, [%out]; setp.eq.u32 %p1, %r0, 0; @%p1 bra WAIT;
-                ld.relaxed.cta.global.L1::no_allocate.u32 %r0, [%out]; st.relaxed.gpu.global.u32 [%own+4], %r0;";
+                ld.relaxed.gpu.global.u32 %r0, [%out]; st.relaxed.gpu.global.u32 [%own+4], %r0;";
     let run = run(&kernel("", body), &launch(1, 64)).unwrap();
     let mut policies = Vec::from_iter(run.blocks[0].warps[0].0.iter().map(|it| (it.op.kind, it.op.policy)));
     policies.dedup();

@@ -143,6 +143,10 @@ impl Executor for WithClasses<'_> {
         self.ptx.classes().or_else(|| self.machine.classes())
     }
 
+    fn is_prompt(&self, site: SiteId) -> Option<bool> {
+        self.machine.is_prompt(site)
+    }
+
     fn suspicions(&self) -> &[Suspicion] {
         self.machine.suspicions()
     }

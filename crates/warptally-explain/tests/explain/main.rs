@@ -45,7 +45,7 @@ impl Kernel {
 
     /// Loads read `a`; stores and atomics write `b`.
     fn with(mut self, space: Space, kind: Kind, index: impl Fn(u64) -> Option<u64> + Sync + 'static) -> Self {
-        let op = Op { space, kind, width: 4, policy: Policy::Plain };
+        let op = Op::plain(space, kind, 4);
         self.lines.push((op, usize::from(kind != Kind::Load), Box::new(index)));
         self
     }

@@ -3,9 +3,10 @@
 //! DRAM serves reads first. The constants are read off the 69 streams of `testdata/write-back`, on an H100, so it is
 //! modelled for that architecture alone.
 
-use warptally_core::{Kind, WARP_SIZE};
+use warptally_core::{Kind, Placement, WARP_SIZE};
 
 use super::Demand;
+use super::l2::WAYS;
 
 /// DRAM starts to saturate when the bytes in flight take it this long, and is fully saturated at the second figure.
 const QUEUE_SECONDS: (f64, f64) = (1.0e-6, 2.8e-6);
@@ -14,27 +15,27 @@ const WRITE_SHARE: (f64, f64) = (0.24, 0.33);
 /// The largest share of write-backs that wait.
 const MAX_WAITING: f64 = 0.2;
 /// The largest share that they take of L2's room for more dirty lines.
-const MAX_ROOM: f64 = 0.55;
+const MAX_ROOM: f64 = 0.5;
 
-/// A whole launch's DRAM bytes, if lines were written back as soon as they are replaced.
-#[derive(Clone, Copy, Default)]
-pub struct DramBytes {
-    pub read: f64,
-    pub written_back: f64,
-    pub left_dirty: f64,
-}
-
-/// The share of the write-backs that are still waiting at the end. A kernel that something else slows has none.
-pub fn waiting_share(demand: &Demand, dram: DramBytes) -> f64 {
-    let written = dram.written_back + dram.left_dirty;
-    if !demand.profile.is_well_known() || dram.read <= 0.0 || dram.written_back <= 0.0 {
+/// How many misses in its set a dirty line outlasts once it is the oldest. A kernel that something else slows has none.
+pub fn backlog(demand: &Demand) -> f64 {
+    let Demand { needed, launch, profile, .. } = demand;
+    let on_device = needed.iter().zip(&launch.buffers).filter(|(_, it)| it.placement == Placement::Device);
+    let (read, written) = on_device.fold((0.0, 0.0), |(read, written), (it, _)| {
+        (read + it.read.extent.fetched_bytes as f64, written + it.written.extent.sector_bytes as f64)
+    });
+    if !profile.is_well_known() || read <= 0.0 || written <= 0.0 {
         return 0.0;
     }
-    let in_flight = reads_in_flight(demand, dram.read) * (1.0 + written / dram.read);
-    let pressure = ramp(in_flight / demand.profile.dram_bytes_per_second, QUEUE_SECONDS);
-    let starved = ramp(written / (written + dram.read), WRITE_SHARE);
-    let room = (demand.profile.l2_dirty_bytes as f64 - dram.left_dirty).max(0.0);
-    pressure * starved * MAX_WAITING.min(MAX_ROOM * room / dram.written_back)
+    let in_flight = reads_in_flight(demand, read) * (1.0 + written / read);
+    let pressure = ramp(in_flight / profile.dram_bytes_per_second, QUEUE_SECONDS);
+    let starved = ramp(written / (written + read), WRITE_SHARE);
+    // Half of all lines have a copy in the other partition.
+    let misses_per_write = 1.5 * (read + written) / written;
+    let (size, max_dirty) = (profile.l2_useful_bytes as f64, profile.l2_dirty_bytes as f64);
+    let dirty = (size / misses_per_write).min(max_dirty).min(written);
+    let waiting = (MAX_WAITING * (written - dirty)).min(MAX_ROOM * (max_dirty - dirty));
+    pressure * starved * waiting / size * WAYS as f64 * misses_per_write
 }
 
 /// Each resident warp waits for one burst of loads, and each of their bytes needs a place in L1.

@@ -8,15 +8,12 @@ pub enum Sectors {
     Seen,
     /// Loaded, and missed in L1.
     Missed,
-    /// Hit in L1, weighted by the chance that a less orderly replacement had lost them.
-    AtRisk,
-    /// Stored just after another store to them, by a request of a few lines; and by any but a scattered one.
-    LikelyMerged,
-    MaybeMerged,
     /// In a piece of DRAM that the launch had not read before; and those of them that were fetched.
     FirstRead,
     FirstFetched,
     Refetched,
+    /// Fetched at a hint or by a prefetch, and not asked for while L2 held them.
+    Unasked,
     /// Not written by the launch before; and written again after they had gone to DRAM.
     FirstWritten,
     Rewritten,

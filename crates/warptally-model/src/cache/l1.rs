@@ -1,86 +1,137 @@
-//! The L1 of every SM: sectored lines, the least recently used one replaced, stores written through.
+//! The L1 of every SM: sectored lines, stores written through.
 //!
-//! A real L1 is not that orderly: its sets fill unevenly, and misses under way hold lines. So each use of a line also
-//! gets the chance that the line was lost early, which grows with the lines brought in since its last use.
+//! A new line joins a queue, and is replaced when it reaches the end. A hit protects a line until so many further hits
+//! have come, and it then joins the queue again. So lines that were used twice crowd out those still waiting for their
+//! second use. An H100 showed this in the latencies of one warp's scripted accesses.
 
-use crate::hash::deal;
+use warptally_core::L1Hint;
+
+use crate::hash::{deal, fraction};
 
 const MAX_WAYS: usize = 32;
-const SECTOR_BITS: u32 = 4;
+/// For how many hits a hit protects its line, as a share of the lines that L1 holds. It varies by half of this.
+const PROTECTED: f64 = 0.5;
+/// The share of the lines, at the end of the queue, of which any may be replaced.
+const OLDEST: f64 = 0.3;
+/// How far down the queue a line marked `evict_first` must be before it is replaced, likewise.
+const FIRST_OUT: f64 = 0.18;
 
 #[derive(Clone, Copy)]
-pub struct Way {
+struct Way {
     line: u32,
-    pub valid: u8,
-    /// Its set's count of arrivals at its last use.
-    used_at: u8,
-    /// The time of the latest stores above, their sectors below.
-    stored: u16,
+    valid: u8,
+    goes_first: bool,
+    /// Its set's count of hits at its last one.
+    hit_at: u8,
 }
 
 impl Way {
-    const fn empty(line: u32) -> Self {
-        Self { line, valid: 0, used_at: 0, stored: 0 }
-    }
+    const EMPTY: Self = Self { line: u32::MAX, valid: 0, goes_first: false, hit_at: 0 };
+}
 
-    /// Returns the sectors that a store at most `merge_ticks` before had written too.
-    pub fn store(&mut self, sectors: u8, time: u64, merge_ticks: u16) -> u8 {
-        let now = (time as u16) << SECTOR_BITS;
-        let is_recent = now.wrapping_sub(self.stored & !0xF) >> SECTOR_BITS <= merge_ticks;
-        let waiting = if is_recent { self.stored as u8 & 0xF } else { 0 };
-        self.stored = now | u16::from(waiting | sectors);
-        waiting & sectors
-    }
+#[derive(Clone, Copy)]
+struct Set {
+    /// How many of its first ways are protected. The others are the queue.
+    protected: u8,
+    /// It may wrap, as no line is protected for more than [`MAX_WAYS`] hits.
+    hits: u8,
+    protected_hits: u8,
 }
 
 pub struct L1 {
     /// By SM, then set, then age.
     ways: Vec<Way>,
-    /// For each set, the lines brought in. It may wrap, as no line outlasts [`MAX_WAYS`] arrivals unused.
-    arrivals: Vec<u8>,
-    sets: usize,
+    sets: Vec<Set>,
+    sets_per_sm: usize,
     associativity: usize,
-    turnover_per_arrival: f64,
+    first_out: usize,
+    /// How many of the oldest ways may be replaced, and the state of the draw among them.
+    oldest: usize,
+    draw: u32,
     set_of_line: Vec<u16>,
 }
 
 impl L1 {
-    /// Each SM holds `capacity` of the sampled `lines`.
-    pub fn new(sms: usize, capacity: f64, lines: &[u64]) -> Self {
+    /// Each SM holds `capacity` of the sampled `lines`. Misses under way take the share `crowding` of them, protected or not.
+    pub fn new(sms: usize, capacity: f64, crowding: f64, lines: &[u64]) -> Self {
         let sets = (capacity.round() as usize).div_ceil(MAX_WAYS).max(1);
         let associativity = ((capacity / sets as f64).round() as usize).max(1);
         let set_of_line =
             lines.iter().map(|&line| if sets > 1 { deal(line, sets as u64, 1) as u16 } else { 0 }).collect();
-        let ways = vec![Way::empty(u32::MAX); sms * sets * associativity];
+        let set = |number: u64| {
+            let share = (1.0 - crowding).clamp(0.0, PROTECTED) * (0.5 + fraction(number));
+            let protected_hits = (share * associativity as f64).round().min(associativity as f64 - 1.0) as u8;
+            Set { protected: 0, hits: 0, protected_hits }
+        };
         Self {
-            ways,
-            arrivals: vec![0; sms * sets],
-            sets,
+            oldest: ((OLDEST * associativity as f64).round() as usize).max(1),
+            draw: 1,
+            ways: vec![Way::EMPTY; sms * sets * associativity],
+            sets: (0..(sms * sets) as u64).map(set).collect(),
+            sets_per_sm: sets,
             associativity,
-            turnover_per_arrival: 1.0 / associativity as f64,
+            first_out: (FIRST_OUT * associativity as f64) as usize,
             set_of_line,
         }
     }
 
     pub fn clear(&mut self) {
-        self.ways.fill(Way::empty(u32::MAX));
+        self.ways.fill(Way::EMPTY);
+        self.sets.iter_mut().for_each(|set| set.protected = 0);
     }
 
-    /// Makes the line the most recently used one, bringing it in empty if it is absent. Also returns the chance that
-    /// it was lost early.
+    pub fn invalidate(&mut self, sm: u16) {
+        let first = usize::from(sm) * self.sets_per_sm;
+        self.ways[first * self.associativity..][..self.sets_per_sm * self.associativity].fill(Way::EMPTY);
+        self.sets[first..][..self.sets_per_sm].iter_mut().for_each(|set| set.protected = 0);
+    }
+
+    /// Uses a line, and gives its valid sectors, unless it is absent and stays so. An access that passes L1 by drops it.
     #[inline]
-    pub fn touch(&mut self, sm: u16, line: u32) -> (&mut Way, f64) {
-        let set = usize::from(sm) * self.sets + usize::from(self.set_of_line[line as usize]);
-        let ways = &mut self.ways[set * self.associativity..][..self.associativity];
+    pub fn touch(&mut self, sm: u16, line: u32, hint: L1Hint) -> Option<&mut u8> {
+        let number = usize::from(sm) * self.sets_per_sm + usize::from(self.set_of_line[line as usize]);
+        let (set, ways) = (&mut self.sets[number], &mut self.ways[number * self.associativity..][..self.associativity]);
         let found = ways.iter().position(|way| way.line == line);
-        let way = found.map_or(Way::empty(line), |age| ways[age]);
-        ways.copy_within(..found.unwrap_or(ways.len() - 1), 1);
-        let arrivals = &mut self.arrivals[set];
-        *arrivals = arrivals.wrapping_add(found.is_none().into());
-        ways[0] = Way { used_at: *arrivals, ..way };
-        let since = found.map_or(0, |_| arrivals.wrapping_sub(way.used_at));
-        // Random replacement would lose it at an even rate, and crowded sets add to that as it ages.
-        let turnover = f64::from(since) * self.turnover_per_arrival;
-        (&mut ways[0], turnover * (1.0 + turnover))
+        let from = match (found, hint) {
+            (Some(age), _) => age,
+            (None, L1Hint::NoAllocate | L1Hint::Bypass) => return None,
+            (None, _) => {
+                self.draw = self.draw.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
+                let old = ways.len() - 1 - (((self.draw >> 16) as usize * self.oldest) >> 16);
+                victim(ways, usize::from(set.protected) + self.first_out, old.max(set.protected.into()))
+            }
+        };
+        set.protected -= u8::from(from < set.protected.into());
+        if hint == L1Hint::Bypass {
+            ways.copy_within(from + 1.., from);
+            ways[ways.len() - 1] = Way::EMPTY;
+            return None;
+        }
+        let goes_first = matches!(hint, L1Hint::EvictFirst | L1Hint::NoAllocate);
+        let is_protected = hint == L1Hint::EvictLast || found.is_some() && !goes_first;
+        set.hits = set.hits.wrapping_add(is_protected.into());
+        let way = Way { line, valid: found.map_or(0, |age| ways[age].valid), goes_first, hit_at: set.hits };
+        let to = if is_protected { 0 } else { usize::from(set.protected) };
+        if to <= from {
+            ways.copy_within(to..from, to + 1)
+        } else {
+            ways.copy_within(from + 1..=to, from)
+        }
+        ways[to] = way;
+        set.protected += u8::from(is_protected);
+        let has_lapsed = |way: &Way| set.hits.wrapping_sub(way.hit_at) >= set.protected_hits;
+        set.protected -= u8::from(set.protected > 0 && has_lapsed(&ways[usize::from(set.protected) - 1]));
+        Some(&mut ways[to].valid)
+    }
+}
+
+/// An empty way; else the youngest that goes first, from `start` on; else the `old` one.
+#[inline]
+fn victim(ways: &[Way], start: usize, old: usize) -> usize {
+    let last = ways.len() - 1;
+    if ways[last].line == Way::EMPTY.line {
+        last
+    } else {
+        (start..last).find(|&age| ways[age].goes_first).unwrap_or(old)
     }
 }

@@ -1,7 +1,10 @@
 //! L2: hashed sets of sectored lines, the least recently used one replaced, writes held back.
 //!
 //! A line has its home in one partition, which alone talks to DRAM. An SM of the other partition reaches it through a
-//! copy on its own side. A set holds only so many dirty lines, and fewer still with partly written sectors.
+//! copy on its own side. A set holds only so many dirty lines, and fewer still with partly written sectors. A clean line
+//! marked `evict_first` is replaced before any other, and a few marked `evict_last` after all others.
+
+use warptally_core::{FetchHint, L2Hint};
 
 use super::counts::{Counts, Sectors};
 use super::scenario::Scenario;
@@ -10,7 +13,9 @@ use crate::footprint::{fetched_with, touched_sectors, whole_sectors};
 use crate::hash::deal;
 use crate::request::LINE_BYTES;
 
-const WAYS: usize = 16;
+pub const WAYS: usize = 16;
+/// The most lines of a set that are marked `evict_last`: an H100 kept 8 MiB of them, and not 16.
+const MAX_LAST: usize = 3;
 
 #[derive(Clone, Copy)]
 struct Way {
@@ -19,11 +24,14 @@ struct Way {
     dirty: u8,
     /// The dirty sectors that only the launch before wrote.
     earlier: u8,
+    hint: L2Hint,
+    /// How often it was passed over, while its write-back waited.
+    waited: u8,
 }
 
 impl Way {
     const fn empty(line: u32) -> Self {
-        Self { line, valid: 0, dirty: 0, earlier: 0 }
+        Self { line, valid: 0, dirty: 0, earlier: 0, hint: L2Hint::Normal, waited: 0 }
     }
 
     fn partial(&self) -> u8 {
@@ -39,6 +47,9 @@ pub struct Line {
     home: u32,
     /// The row that wrote it last.
     writer: u32,
+    /// The sectors that were fetched before anything asked for them, and the row that did so.
+    unasked: u8,
+    fetcher: u32,
     /// The sectors that this launch has read and has written.
     read: u8,
     written: u8,
@@ -52,7 +63,8 @@ pub struct Line {
 pub struct Client {
     pub row: u32,
     pub partition: u32,
-    pub streaming: bool,
+    pub hint: L2Hint,
+    pub fetch: FetchHint,
 }
 
 pub struct L2 {
@@ -63,6 +75,8 @@ pub struct L2 {
     /// Limits for each set, on average.
     dirty_lines: f64,
     partial_lines: f64,
+    in_flight: f64,
+    backlog: f64,
     pub lines: Vec<Line>,
     /// By row.
     pub counts: Vec<Counts>,
@@ -81,6 +95,8 @@ impl L2 {
             fetch_bytes: scenario.fetch_bytes,
             dirty_lines: lines(profile.l2_dirty_bytes, scenario.dirty_share) / sets as f64,
             partial_lines: scenario.partial_lines,
+            in_flight: scenario.in_flight,
+            backlog: scenario.backlog,
             lines: Vec::new(),
             counts: vec![Counts::default(); rows],
         }
@@ -101,32 +117,42 @@ impl L2 {
         let fetched = if missed == 0 { 0 } else { self.fetch(client, line, missed, at_home) };
         // An atomic from the line's own partition fetches no more than it needs.
         let is_frugal = at_home && !self.is_far(client, self.lines[line as usize].home as usize);
-        let (state, counts) = (&mut self.lines[line as usize], &mut self.counts[client.row as usize]);
+        let state = &mut self.lines[line as usize];
         let first = fetched_with(sectors, self.fetch_bytes) & !state.read;
-        if first | fetched != 0 {
-            counts.add(Sectors::NewLines, u8::from(state.read | state.written == 0));
-            counts.add(Sectors::FirstRead, first);
-            counts.add(Sectors::FirstFetched, fetched & first);
-            let again = fetched & !first & if is_frugal { sectors } else { 0xF };
-            counts.add(Sectors::Refetched, again);
-            state.refetched += again.count_ones();
-            state.read |= first;
+        if first | fetched == 0 {
+            return;
         }
+        let early = first & state.unasked & !fetched;
+        self.counts[state.fetcher as usize][Sectors::Unasked] -= f64::from(early.count_ones());
+        let counts = &mut self.counts[client.row as usize];
+        counts.add(Sectors::NewLines, u8::from(state.read | state.written | state.unasked == 0));
+        counts.add(Sectors::FirstRead, first);
+        counts.add(Sectors::FirstFetched, fetched & first | early);
+        let again = fetched & state.read & if is_frugal { sectors } else { 0xF };
+        counts.add(Sectors::Refetched, again);
+        state.refetched += again.count_ones();
+        state.read |= first;
+        let unasked = fetched & !state.read;
+        counts.add(Sectors::Unasked, unasked);
+        state.unasked = (state.unasked | unasked) & !first;
+        state.fetcher = if unasked != 0 { client.row } else { state.fetcher };
     }
 
     /// Returns the sectors that had to come from DRAM.
     fn fetch(&mut self, client: Client, line: u32, sectors: u8, at_home: bool) -> u8 {
         let home = self.lines[line as usize].home as usize;
-        let piece = fetched_with(sectors, self.fetch_bytes);
+        let piece = if client.fetch == FetchHint::Piece { fetched_with(sectors, self.fetch_bytes) } else { 0xF };
         if !at_home && self.is_far(client, home) {
-            let copy = self.touch(home ^ 1, line, client.streaming);
+            let copy = self.touch_copy(home, line, client.hint);
             if sectors & !copy.valid == 0 {
                 return 0;
             }
             copy.valid |= piece;
         }
-        let way = self.touch(home, line, client.streaming);
-        let fetched = if sectors & !way.valid == 0 { 0 } else { piece & !way.valid };
+        let way = self.touch(home, line, client.hint);
+        // A hint to fetch more is followed even after a hit.
+        let is_served = sectors & !way.valid == 0 && client.fetch == FetchHint::Piece;
+        let fetched = if is_served { 0 } else { piece & !way.valid };
         let completed = way.partial() & fetched;
         way.valid |= fetched;
         self.spare_fill(line, completed);
@@ -138,18 +164,18 @@ impl L2 {
     pub fn write(&mut self, client: Client, line: u32, bytes: u128, at_home: bool, through: bool) {
         let (home, sectors) = (self.lines[line as usize].home as usize, touched_sectors(bytes));
         if !at_home && self.is_far(client, home) {
-            self.touch(home ^ 1, line, client.streaming).valid |= whole_sectors(bytes);
+            self.touch_copy(home, line, client.hint).valid |= whole_sectors(bytes);
         } else if self.partitions == 2
             && let Some(copy) = self.sets[home ^ 1].iter_mut().find(|way| way.line == line)
         {
             copy.valid &= !sectors;
         }
 
-        let before = *self.touch(home, line, client.streaming);
+        let before = *self.touch(home, line, client.hint);
         let (state, counts) = (&mut self.lines[line as usize], &mut self.counts[client.row as usize]);
         counts.add(Sectors::NewLines, u8::from(state.read | state.written == 0));
         state.bytes = if before.partial() == 0 { bytes } else { state.bytes | bytes };
-        let way = self.sets[home].iter_mut().find(|way| way.line == line).expect("it was just touched");
+        let way = &mut self.sets[home][0];
         way.valid |= whole_sectors(state.bytes);
         let again = sectors & state.written & !before.dirty;
         counts.add(Sectors::FirstWritten, sectors & !state.written);
@@ -171,8 +197,14 @@ impl L2 {
             self.limit(home, self.partial_lines, line, |way| way.partial() != 0);
         }
         if before.dirty == 0 {
-            self.limit(home, self.dirty_lines, line, |way| way.dirty != 0);
+            self.limit(home, self.dirty_lines, line, |way| way.dirty != 0 && way.hint != L2Hint::EvictLast);
         }
+    }
+
+    /// A prefetch of some sectors. From the line's own partition it fetches the whole line.
+    pub fn prefetch(&mut self, client: Client, line: u32, sectors: u8) {
+        let is_far = self.is_far(client, self.lines[line as usize].home as usize);
+        self.read(client, line, 0, if is_far { sectors } else { 0xF }, true);
     }
 
     fn is_far(&self, client: Client, home: usize) -> bool {
@@ -186,26 +218,49 @@ impl L2 {
         }
     }
 
-    /// Finds the line in a set or brings it in empty, and sets its age.
+    /// Only a line's home keeps it for `evict_last`.
     #[inline]
-    fn touch(&mut self, set: usize, line: u32, streaming: bool) -> &mut Way {
+    fn touch_copy(&mut self, home: usize, line: u32, hint: L2Hint) -> &mut Way {
+        self.touch(home ^ 1, line, if hint == L2Hint::EvictLast { L2Hint::Normal } else { hint })
+    }
+
+    /// Finds the line in a set or brings it in empty, and makes it the youngest.
+    #[inline]
+    fn touch(&mut self, set: usize, line: u32, hint: L2Hint) -> &mut Way {
         let age = self.sets[set].iter().position(|way| way.line == line).unwrap_or_else(|| {
-            self.clean(set, WAYS - 1);
-            self.sets[set][WAYS - 1] = Way::empty(line);
-            WAYS - 1
+            let age = self.victim(set);
+            self.clean(set, age);
+            self.sets[set][age] = Way::empty(line);
+            age
         });
-        // A streaming line must still outlast the other requests that are under way for it.
-        let new_age = if streaming { age.min(WAYS * 3 / 4) } else { 0 };
         let ways = &mut self.sets[set];
-        let way = ways[age];
-        ways.copy_within(new_age..age, new_age + 1);
-        ways[new_age] = way;
-        &mut ways[new_age]
+        let way = Way { hint, waited: 0, ..ways[age] };
+        ways.copy_within(..age, 1);
+        ways[0] = way;
+        if hint == L2Hint::EvictLast {
+            ways.iter_mut().filter(|way| way.hint == hint).skip(MAX_LAST).for_each(|way| way.hint = L2Hint::Normal);
+        }
+        &mut ways[0]
+    }
+
+    #[inline]
+    fn victim(&mut self, set: usize) -> usize {
+        let (ways, patience) = (&mut self.sets[set], share_of(set, self.backlog));
+        let goes_first = |&age: &usize| ways[age].hint == L2Hint::EvictFirst && ways[age].dirty == 0;
+        if let Some(age) = (share_of(set / 2, self.in_flight)..WAYS).rev().find(goes_first) {
+            return age;
+        }
+        let can_go = |way: &mut Way| {
+            let waits = way.dirty != 0 && usize::from(way.waited) < patience;
+            way.waited += u8::from(waits);
+            !waits && way.hint != L2Hint::EvictLast
+        };
+        ways.iter_mut().rposition(can_go).unwrap_or(WAYS - 1)
     }
 
     /// Cleans the oldest line but `spared` of those that `counts`, if the set has more of them than its share.
     fn limit(&mut self, set: usize, average: f64, spared: u32, counts: impl Fn(&Way) -> bool) {
-        let max = (average * (set + 1) as f64) as usize - (average * set as f64) as usize;
+        let max = share_of(set, average);
         let ways = &self.sets[set];
         if ways.iter().filter(|way| counts(way)).count() > max
             && let Some(age) = ways.iter().rposition(|way| counts(way) && way.line != spared)
@@ -228,7 +283,7 @@ impl L2 {
     pub fn relaunch(&mut self) {
         self.counts.fill(Counts::default());
         for line in &mut self.lines {
-            (line.read, line.written, line.refetched, line.rewritten) = (0, 0, 0, 0);
+            (line.read, line.written, line.unasked, line.refetched, line.rewritten) = (0, 0, 0, 0, 0);
         }
         for way in self.sets.iter_mut().flatten().filter(|way| way.dirty != 0) {
             way.earlier = way.dirty;
@@ -245,4 +300,10 @@ impl L2 {
             counts.add(Sectors::LeftPartial, way.partial());
         }
     }
+}
+
+/// A whole number for each set, such that they have this average.
+#[inline]
+fn share_of(set: usize, average: f64) -> usize {
+    (average * (set + 1) as f64) as usize - (average * set as f64) as usize
 }

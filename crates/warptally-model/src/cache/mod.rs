@@ -4,12 +4,15 @@ mod backlog;
 mod counts;
 mod l1;
 mod l2;
+mod merging;
+mod pace;
 mod sample;
 mod scaling;
 mod scenario;
 mod schedule;
 mod simulate;
 mod traffic;
+mod waits;
 
 pub use sample::{BlockSample, Sample, Sampler, Touch};
 pub use traffic::{Demand, Traffic, traffic};

@@ -3,6 +3,7 @@
 //! Following one line in `n` through caches `n` times smaller gives the same hit rates for a fraction of the work.
 
 use rustc_hash::FxHashMap;
+use warptally_core::{Kind, Op, SiteId, Space};
 
 use crate::count::SiteRow;
 use crate::footprint::touched_sectors;
@@ -86,6 +87,16 @@ pub struct Touch {
     pub spread: u8,
 }
 
+impl Touch {
+    /// Stands for a fence that empties the SM's L1. Such touches end their block's, and every sampler takes them.
+    pub const INVALIDATION: u64 = u64::MAX;
+
+    pub fn invalidation(phase: u32, tick: u32) -> Self {
+        let row = SiteRow { site: SiteId(0), op: Op::plain(Space::Global, Kind::Load, 1), buffer: None };
+        Self { line: Self::INVALIDATION, bytes: 0, row, phase, tick, in_burst: 0, warp: 0, spread: 0 }
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct BlockSample {
     pub touches: u32,
@@ -136,6 +147,8 @@ pub struct Sample {
     pub sampler: Sampler,
     pub blocks: Vec<BlockSample>,
     pub events: Vec<Event>,
+    /// The block and the tick of each fence that empties an L1.
+    pub invalidations: Vec<[u32; 2]>,
     /// Each sampled line, by the number of its group.
     pub lines: Numbered<u64>,
     pub rows: Numbered<SiteRow>,
@@ -145,11 +158,11 @@ pub struct Sample {
 impl Sample {
     pub fn new(sampler: Sampler) -> Self {
         let (lines, rows, bytes) = (Numbered::new(), Numbered::new(), Numbered::new());
-        Self { sampler, blocks: Vec::new(), events: Vec::new(), lines, rows, bytes }
+        Self { sampler, blocks: Vec::new(), events: Vec::new(), invalidations: Vec::new(), lines, rows, bytes }
     }
 
     pub fn is_full(&self) -> bool {
-        (self.events.len() + self.blocks.len()) as u64 >= MAX
+        (self.events.len() + self.invalidations.len() + self.blocks.len()) as u64 >= MAX
     }
 
     /// Takes in the next blocks.
@@ -157,10 +170,14 @@ impl Sample {
         let mut touches = touches.iter();
         for &summary in blocks {
             let block = self.blocks.len() as u32;
-            self.blocks.push(summary);
+            let first = self.events.len();
             for &Touch { line, bytes, row, tick, in_burst, warp, spread, .. } in
                 touches.by_ref().take(summary.touches as usize)
             {
+                if line == Touch::INVALIDATION {
+                    self.invalidations.push([block, tick]);
+                    continue;
+                }
                 self.events.push(Event {
                     line: self.lines.number(line >> self.sampler.shift),
                     bytes: if row.writes() { self.bytes.number(bytes) } else { 0 },
@@ -173,6 +190,7 @@ impl Sample {
                     spread,
                 });
             }
+            self.blocks.push(BlockSample { touches: (self.events.len() - first) as u32, ..summary });
         }
     }
 }

@@ -1,11 +1,17 @@
 //! What cannot be known from a trace, as a few ways that the launch might go. Ranges span them.
 
-use crate::{Occupancy, Profile};
+use super::Demand;
+use super::backlog::backlog;
+use super::pace::{Pace, crowding};
+use crate::Occupancy;
+
+/// How many misses in its set any write-back takes. With it, L2 keeps dirty lines as if it had its `l2_useful_bytes`.
+const WRITE_BACK_WAIT: f64 = 0.8;
 
 /// Which SM gets which block.
 #[derive(Clone, Copy, Debug)]
 pub enum Placement {
-    /// Each round of blocks goes to all the SMs, in an order of its own.
+    /// The first wave goes to all the SMs in rounds, each in an order of its own. Later blocks go where one has ended.
     Dealt,
     /// In the same order every round.
     InTurn,
@@ -26,24 +32,29 @@ pub enum StoresLeave {
 pub struct Scenario {
     pub occupancy: Occupancy,
     pub placement: Placement,
-    /// Over how much of a block's life the starts of one wave are spread, once the first wave has gone.
+    /// Over how much of a block's life the starts of an SM's blocks are spread, once the first wave has gone.
     pub stagger: f64,
-    /// By what share blocks differ in speed.
-    pub pace: f64,
+    /// By what share blocks of one request differ in speed. Longer ones differ less, as their waits average out.
+    pub scatter: f64,
     /// By how many requests the warps of a block run apart, barriers allowing.
     pub drift: f64,
     /// In a kernel whose traffic is all local: the largest share of its block's life that a warp spends waiting for its
     /// turn. Such a kernel fills the load and store pipe, so some warps run while the others stall. The expected share
     /// was fitted to `testdata/local`.
     pub unevenness: f64,
+    /// The share of the warps that memory keeps waiting far longer than the others.
+    pub stragglers: f64,
     /// Whether a warp's consecutive requests reach the caches together.
     pub bursts: bool,
-    /// Stores to a sector can merge if they are at most this far apart. A store does not wait long for the crossbar, but
-    /// ptxas may hoist the loads that lie between two.
-    pub merge_ticks: u16,
     pub stores_leave: StoresLeave,
-    /// Whether L2 drops lines marked as streaming first.
+    /// Whether the caches heed hints of what to replace and how much to fetch.
     pub obeys_hints: bool,
+    /// How many of the youngest lines of a set of L2 are still under way, and so cannot be replaced.
+    pub in_flight: f64,
+    /// How many misses in its set a dirty line outlasts once it is the oldest, as its write-back waits.
+    pub backlog: f64,
+    /// The share of L1 that misses under way take.
+    pub crowding: f64,
     /// Shares of the profile's sizes.
     pub l1_share: f64,
     pub l2_share: f64,
@@ -55,20 +66,30 @@ pub struct Scenario {
 }
 
 impl Scenario {
-    pub fn expected(profile: &Profile, occupancy: Occupancy) -> Self {
+    fn expected(demand: &Demand, pace: Pace, backlog: f64) -> Self {
+        let (profile, occupancy) = (demand.profile, demand.occupancies[0]);
+        let (stagger, scatter) = match pace {
+            Pace::Memory => (0.0, 1.2),
+            Pace::OldestFirst => (1.0, 0.0),
+            Pace::InStep => (0.0, 0.0),
+            Pace::Loose => (0.42, 1.2),
+        };
         Self {
             occupancy,
             placement: Placement::Dealt,
-            stagger: 0.5,
-            pace: 0.01,
+            stagger,
+            scatter,
             drift: 2.0,
             unevenness: 0.8,
+            stragglers: 0.0,
             bursts: true,
-            merge_ticks: 2,
             stores_leave: StoresLeave::WholeSectors,
             obeys_hints: true,
+            backlog: backlog + WRITE_BACK_WAIT,
+            in_flight: 1.5,
+            crowding: crowding(demand),
             l1_share: 0.92,
-            l2_share: 1.0,
+            l2_share: 0.95,
             dirty_share: 1.0,
             partial_lines: 2.2,
             partitions: profile.l2_partitions,
@@ -76,19 +97,21 @@ impl Scenario {
         }
     }
 
-    /// The expected scenario, then the others. `occupancies` has the expected one first.
-    pub fn all(profile: &Profile, occupancies: &[Occupancy]) -> Vec<Self> {
-        let expected = Self::expected(profile, occupancies[0]);
+    /// The expected scenario, then the others.
+    pub fn all(demand: &Demand, pace: Pace) -> Vec<Self> {
+        let (&Demand { profile, occupancies, .. }, backlog) = (demand, backlog(demand));
+        let expected = Self::expected(demand, pace, backlog);
         let optimistic = Self {
             placement: Placement::Together,
             stagger: 0.0,
-            pace: 0.0,
+            scatter: 0.0,
             drift: 1.0,
             unevenness: 1.0,
-            merge_ticks: 16,
+            in_flight: 3.0,
+            backlog: 1.25 * backlog + WRITE_BACK_WAIT,
             stores_leave: StoresLeave::Everything,
             l1_share: 1.5,
-            l2_share: 1.08,
+            l2_share: 1.06,
             dirty_share: 1.02,
             partial_lines: 3.2,
             ..expected
@@ -96,19 +119,33 @@ impl Scenario {
         let pessimistic = Self {
             placement: Placement::InTurn,
             stagger: 1.0,
-            pace: 0.05,
+            scatter: 2.0,
             drift: 8.0,
             unevenness: 0.0,
+            stragglers: if pace == Pace::Memory { 0.125 } else { 0.0 },
             bursts: false,
             stores_leave: StoresLeave::Nothing,
-            obeys_hints: false,
+            obeys_hints: profile.is_well_known(),
+            in_flight: 1.0,
+            backlog: 0.5 * backlog + WRITE_BACK_WAIT,
             l1_share: 0.6,
-            l2_share: 0.89,
+            l2_share: 0.84,
             dirty_share: 0.97,
             partial_lines: 1.6,
             ..expected
         };
         let mut all = vec![expected, optimistic, pessimistic];
+        if expected.crowding > 0.5 {
+            // Warps that all take their turn push each other's lines out, where a quick one would still find its own.
+            all.push(Self {
+                stagger: 0.0,
+                scatter: 0.0,
+                drift: 1.0,
+                stragglers: 0.0,
+                l2_share: expected.l2_share,
+                ..pessimistic
+            });
+        }
         all.extend(occupancies[1..].iter().map(|&occupancy| Self { occupancy, ..expected }));
         if !profile.measured {
             // Nothing of this L2 is known but its size.

@@ -15,60 +15,85 @@ use crate::plan::Window;
 
 /// Time is counted in 256ths of a tick.
 const TICK: f64 = 256.0;
+/// The most by which a block is slower or quicker than the average.
+const MAX_SCATTER: f64 = 0.6;
+/// A straggler falls so many ticks behind with each of its first so many. On an H100, blocks of 72 requests took from 12
+/// to 40 µs, and those of 192 were within a fifth of each other.
+const STRAGGLING: (f64, f64) = (2.0, 64.0);
 const EVENT_BITS: u32 = 26;
 /// Sharing at one distance in the grid is put down to chance if it is less than one part in this many of all sharing.
 const RARE_DISTANCE: usize = 32;
 
 pub struct Schedule {
-    /// Time above, the event's number below.
+    /// Time above, the event's number below. The sample's invalidations are numbered after its events.
     order: Vec<u64>,
     /// For each window, the part of the order in which it is steady.
     pub steady: Vec<Range<usize>>,
+    /// For each block, the one of the first wave whose place it has.
+    places: Vec<u32>,
 }
 
 impl Schedule {
-    /// The sample holds the windows one after another, as far as it had room.
-    pub fn new(&Demand { sample, launch, windows, is_partly_ordered, .. }: &Demand, scenario: &Scenario) -> Self {
+    /// The sample holds the windows one after another, as far as it had room. `earliest` is empty, or has a tick for each
+    /// event.
+    pub fn new(
+        &Demand { sample, launch, windows, is_partly_ordered, .. }: &Demand,
+        scenario: &Scenario,
+        earliest: &[u32],
+    ) -> Self {
         let (blocks, wave) = (launch.grid.count(), scenario.occupancy.wave as usize);
-        // The time at which each place on an SM is free again.
-        let mut places: BinaryHeap<_> = vec![Reverse(0_u64); wave].into();
-        let mut order = Vec::with_capacity(sample.events.len());
+        let (per_sm, sms) =
+            (scenario.occupancy.blocks_per_sm as usize, wave / scenario.occupancy.blocks_per_sm as usize);
+        // The time at which each place on an SM is free again, and a lot to be drawn among those that tie.
+        let mut free = BinaryHeap::from_iter((0..wave as u32).map(|place| Reverse((0_u64, place, place))));
+        let (mut order, mut places) =
+            (Vec::with_capacity(sample.events.len()), Vec::with_capacity(sample.blocks.len()));
+        let (mut events, mut invalidations) =
+            (sample.events.iter().zip(0..), sample.invalidations.iter().zip(sample.events.len() as u64..).peekable());
         let mut starts = Vec::with_capacity(sample.blocks.len() + 1);
         let mut first_ends = Vec::new();
         let max_idle = scenario.unevenness * local_share(sample);
         for (number, block) in sample.blocks.iter().enumerate() {
-            let mut place = places.peek_mut().expect("a wave has a block");
-            let start = place.0;
-            let mut tick = TICK * (1.0 + scenario.pace * (2.0 * fraction(number as u64) - 1.0));
+            let mut next = free.peek_mut().expect("a wave has a block");
+            let Reverse((start, _, place)) = *next;
+            let scatter = (scenario.scatter / f64::from(block.ticks.max(1)).sqrt()).min(MAX_SCATTER);
+            let mut tick = TICK * (1.0 + scatter * (2.0 * fraction(number as u64) - 1.0));
             if number < wave && blocks > wave as u64 {
                 // Older blocks are served first, and the gaps that this opens stay.
-                tick *= 1.0 + scenario.stagger * (number as f64 / wave as f64 - 0.5);
+                tick *= 1.0 + scenario.stagger * (((number / sms) as f64 + 0.5) / per_sm as f64 - 0.5);
             }
-            place.0 += (tick * f64::from(block.ticks.max(1))) as u64;
+            let end = start + (tick * f64::from(block.ticks.max(1))) as u64;
+            *next = Reverse((end, mix(number as u64) as u32, place));
             starts.push(start);
-            first_ends.extend((number < wave).then_some(place.0));
+            places.push(place);
+            first_ends.extend((number < wave).then_some(end));
+            while let Some((&[_, at], index)) = invalidations.next_if(|(it, _)| it[0] as usize == number) {
+                order.push((start + (tick * f64::from(at)) as u64) << EVENT_BITS | index);
+            }
             let drift = scenario.drift.min(f64::from(block.longest_phase) / 2.0).max(1.0);
-            for index in order.len()..order.len() + block.touches as usize {
-                let event = &sample.events[index];
+            for (event, index) in events.by_ref().take(block.touches as usize) {
                 let issue = event.tick - if scenario.bursts { event.in_burst.into() } else { 0 };
+                let issue = issue.max(earliest.get(index as usize).copied().unwrap_or(0));
                 let lag = drift * fraction((number as u64) << 5 | u64::from(event.warp) | 1 << 60);
                 // Barriers keep a block's warps together.
                 let group =
                     (number as u64) << 5 | if block.longest_phase == block.ticks { event.warp.into() } else { 0 };
                 let time =
                     if max_idle > 0.0 { after_waiting(issue, block.ticks, max_idle, group) } else { issue.into() };
-                order.push((start + (tick * (time + lag)) as u64) << EVENT_BITS | index as u64);
+                let straggles = scenario.stragglers > 0.0 && fraction(group | 1 << 59) < scenario.stragglers;
+                let lag = lag + if straggles { STRAGGLING.0 * time.min(STRAGGLING.1) } else { 0.0 };
+                order.push((start + (tick * (time + lag)) as u64) << EVENT_BITS | index);
             }
         }
         order.sort_unstable();
-        starts.extend(places.peek().map(|Reverse(free)| free));
+        starts.extend(free.peek().map(|Reverse((time, ..))| time));
         let until = |time: u64| order.partition_point(|key| key >> EVENT_BITS < time);
         if is_partly_ordered && windows.len() == 1 {
             // The blocks break off in mid-loop. They are steady for as long as most of the first wave is running.
             first_ends.sort_unstable();
             let end = first_ends[first_ends.len() / 8];
             let steady = Vec::from_iter(std::iter::once(until(end / 2)..until(end)));
-            return Self { order, steady };
+            return Self { order, steady, places };
         }
         let before = |block: usize| until(starts[block]);
         let (held, mut next, mut done) = (sample.blocks.len(), 0, 0);
@@ -84,14 +109,30 @@ impl Schedule {
             part
         };
         let steady = windows.iter().map(steady).collect();
-        Self { order, steady }
+        Self { order, steady, places }
     }
 
-    /// The time in ticks and the number of each event in `range` of the order.
-    pub fn events(&self, range: Range<usize>) -> impl Iterator<Item = (u64, usize)> {
-        self.order[range]
-            .iter()
-            .map(|key| ((key >> EVENT_BITS) / TICK as u64, (key & ((1 << EVENT_BITS) - 1)) as usize))
+    pub fn len(&self) -> usize {
+        self.order.len()
+    }
+
+    /// The number of each event in `range` of the order.
+    pub fn events(&self, range: Range<usize>) -> impl Iterator<Item = usize> {
+        self.order[range].iter().map(|key| (key & ((1 << EVENT_BITS) - 1)) as usize)
+    }
+
+    /// The SM of each sampled block. Each launch is placed anew, so `launch` seeds the choice.
+    pub fn sms(&self, sample: &Sample, scenario: &Scenario, launch: u64) -> Vec<u16> {
+        let (wave, blocks) = (scenario.occupancy.wave, sample.blocks.len() as u64);
+        let sms = wave / u64::from(scenario.occupancy.blocks_per_sm);
+        match scenario.placement {
+            Placement::Together if blocks > sms => together(sample, sms, wave.min(blocks), launch),
+            Placement::InTurn => (0..blocks).map(|block| deal(block % sms, sms, launch) as u16).collect(),
+            Placement::Dealt | Placement::Together => {
+                let sm_of_place = Vec::from_iter((0..wave).map(|place| deal(place, sms, launch) as u16));
+                self.places.iter().map(|&place| sm_of_place[place as usize]).collect()
+            }
+        }
     }
 }
 
@@ -104,18 +145,6 @@ fn local_share(sample: &Sample) -> f64 {
 fn after_waiting(issue: u32, ticks: u32, max_idle: f64, group: u64) -> f64 {
     let idle = max_idle * fraction(mix(group | 1 << 61));
     idle * f64::from(ticks) * fraction(mix(group | 1 << 62)) + (1.0 - idle) * f64::from(issue)
-}
-
-/// The SM of each sampled block. Each launch is placed anew, so `launch` seeds the choice.
-pub fn place(sample: &Sample, scenario: &Scenario, launch: u64) -> Vec<u16> {
-    let wave = scenario.occupancy.wave;
-    let sms = wave / u64::from(scenario.occupancy.blocks_per_sm);
-    let blocks = 0..sample.blocks.len() as u64;
-    match scenario.placement {
-        Placement::Together if blocks.end > sms => together(sample, sms, wave.min(blocks.end), launch),
-        Placement::InTurn => blocks.map(|block| deal(block % sms, sms, launch) as u16).collect(),
-        Placement::Dealt | Placement::Together => blocks.map(|block| deal(block, sms, launch) as u16).collect(),
-    }
 }
 
 /// Each of a block's loads votes for the SM of the block that loaded its line last, if blocks at that distance often

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use warptally_core::{CacheState, Kind, Launch, Placement, Policy, Space, locate};
+use warptally_core::{CacheState, Hints, Kind, L1Hint, Launch, Placement, Policy, Space, locate};
 
 use super::Demand;
 use super::counts::{Counts, Sectors};
@@ -11,14 +11,12 @@ use super::l2::{Client, L2};
 use super::sample::{Event, Sample};
 use super::scaling::Scaling;
 use super::scenario::{Scenario, StoresLeave};
-use super::schedule::{Schedule, place};
+use super::schedule::Schedule;
 use crate::count::SiteRow;
 use crate::footprint::whole_sectors;
 use crate::hash::{fraction, mix};
 use crate::request::LINE_BYTES;
 
-/// Stores of up to this many lines are often merged with a neighbour's; stores of up to the second may be.
-const MERGING_SPREAD: (u8, u8) = (4, 16);
 /// Where the lines lie that stand in for blocks past the sample.
 const STAND_IN_LINES: u64 = 1 << 58;
 
@@ -37,13 +35,15 @@ pub struct Outcome {
     pub deviations: Vec<Deviations>,
 }
 
+/// Whether L1 can serve the row's loads.
 pub fn uses_l1(row: &SiteRow) -> bool {
-    matches!(row.op.kind, Kind::Load | Kind::Store)
-        && !matches!(row.op.policy, Policy::BypassL1 | Policy::AsyncCopyBypassL1 | Policy::Coherent)
+    row.op.kind == Kind::Load
+        && row.op.hints.l1 != L1Hint::Bypass
+        && !matches!(row.op.policy, Policy::AsyncCopyBypassL1 | Policy::Coherent | Policy::Prefetch)
 }
 
 /// The expected outcome and, if windows differ, those if each gap goes as its quieter and as its busier neighbour.
-pub fn simulate(demand: &Demand, scaling: &Scaling, scenario: &Scenario) -> Vec<Outcome> {
+pub fn simulate(demand: &Demand, scaling: &Scaling, scenario: &Scenario, earliest: &[u32]) -> Vec<Outcome> {
     let &Demand { sample, launch, profile, .. } = demand;
     let weight = sample.sampler.weight();
     let l1_lines = f64::from(scenario.occupancy.l1_bytes) * scenario.l1_share / (LINE_BYTES * weight) as f64;
@@ -51,26 +51,26 @@ pub fn simulate(demand: &Demand, scaling: &Scaling, scenario: &Scenario) -> Vec<
         sample,
         launch,
         scenario,
-        l1: L1::new(profile.multiprocessors as usize, l1_lines, &sample.lines.values),
+        l1: L1::new(profile.multiprocessors as usize, l1_lines, scenario.crowding, &sample.lines.values),
         l2: L2::new(profile, scenario, weight, sample.rows.values.len()),
         missed: vec![0; sample.lines.values.len()],
     };
     sample.lines.values.iter().for_each(|&address| gpu.l2.add_line(address));
 
-    let schedule = Schedule::new(demand, scenario);
+    let schedule = Schedule::new(demand, scenario, earliest);
     let mut variants = Vec::new();
     for number in 0..if launch.cache == CacheState::Warm { 2 } else { 1 } {
         if number > 0 {
             gpu.relaunch();
         }
-        let sms = place(sample, scenario, number);
+        let sms = schedule.sms(sample, scenario, number);
         let mut done = 0;
         let mut counts_at = |end: usize| {
             gpu.run(schedule.events(std::mem::replace(&mut done, end)..end), &sms);
             gpu.l2.counts.clone()
         };
         let steady = Vec::from_iter(schedule.steady.iter().map(|part| [part.start, part.end].map(&mut counts_at)));
-        let last = counts_at(sample.events.len());
+        let last = counts_at(schedule.len());
         variants = if demand.is_partial() { scaling.to_launch(&steady, &last) } else { vec![last.clone()] };
         gpu.stand_in(&last, &variants[0]);
     }
@@ -98,56 +98,58 @@ struct Gpu<'a> {
 }
 
 impl Gpu<'_> {
-    fn run(&mut self, mut order: impl Iterator<Item = (u64, usize)>, sms: &[u16]) {
+    fn run(&mut self, mut order: impl Iterator<Item = usize>, sms: &[u16]) {
         // The events lie in block order, so fetching them in a tight loop lets the host's cache misses overlap.
-        let (events, mut batch) = (&self.sample.events, Vec::new());
+        let (Sample { events, invalidations, .. }, mut batch) = (self.sample, Vec::new());
+        let event = |index: usize| events.get(index).copied().ok_or_else(|| invalidations[index - events.len()][0]);
         loop {
-            batch.extend(order.by_ref().take(256).map(|(time, index)| (time, events[index])));
+            batch.extend(order.by_ref().take(256).map(event));
             if batch.is_empty() {
                 return;
             }
-            for (time, event) in batch.drain(..) {
-                self.access(&event, sms[event.block as usize], time);
+            for event in batch.drain(..) {
+                match event {
+                    Ok(event) => self.access(&event, sms[event.block as usize]),
+                    Err(block) => self.l1.invalidate(sms[block as usize]),
+                }
             }
         }
     }
 
     #[inline]
-    fn access(&mut self, event: &Event, sm: u16, time: u64) {
+    fn access(&mut self, event: &Event, sm: u16) {
         let &Event { line, sectors, .. } = event;
         let row = &self.sample.rows.values[event.row as usize];
-        let streaming = row.op.policy == Policy::Streaming && self.scenario.obeys_hints;
-        let client = Client { row: event.row, partition: u32::from(sm % 2), streaming };
+        let hints = if self.scenario.obeys_hints { row.op.hints } else { Hints::NONE };
+        let client = Client { row: event.row, partition: u32::from(sm % 2), hint: hints.l2, fetch: hints.fetch };
         let counts = &mut self.l2.counts[event.row as usize];
         counts.add(Sectors::Seen, sectors);
-        if row.op.kind == Kind::Load {
-            let mut missed = sectors;
-            if uses_l1(row) {
-                let (way, risk) = self.l1.touch(sm, line);
-                missed &= !way.valid;
-                // A line is lost whole, so its other sectors would miss later too.
-                let lost = risk * f64::from(way.valid.count_ones());
-                counts[Sectors::AtRisk] += lost.min((sectors & way.valid).count_ones().into());
-                way.valid |= sectors;
-                self.missed[line as usize] += missed.count_ones();
+        // A touch with no sectors is the second line of `.L2::256B`.
+        if row.op.is_prefetch() || sectors == 0 {
+            if self.scenario.obeys_hints {
+                self.l2.prefetch(client, line, if sectors == 0 { 0xF } else { sectors });
             }
+            return;
+        }
+        if row.op.kind == Kind::Load {
+            let valid = self.l1.touch(sm, line, if uses_l1(row) { hints.l1 } else { L1Hint::Bypass });
+            let missed = valid.map_or(sectors, |valid| sectors & !std::mem::replace(valid, *valid | sectors));
+            self.missed[line as usize] += if uses_l1(row) { missed.count_ones() } else { 0 };
             counts.add(Sectors::Missed, missed);
             return self.l2.read(client, line, sectors, missed, false);
         }
 
         let (bytes, is_atomic) = (self.sample.bytes.values[event.bytes as usize], row.op.kind != Kind::Store);
+        // Even `.cg` and volatile stores take room in L1.
+        let hint = if hints.l1 == L1Hint::Bypass { L1Hint::Normal } else { hints.l1 };
         if is_atomic {
             self.l2.read(client, line, sectors, sectors, true);
-        } else if row.op.policy != Policy::Coherent {
-            let (way, _) = self.l1.touch(sm, line);
-            let repeated = way.store(sectors, time, self.scenario.merge_ticks);
-            counts.add(Sectors::LikelyMerged, if event.spread <= MERGING_SPREAD.0 { repeated } else { 0 });
-            counts.add(Sectors::MaybeMerged, if event.spread <= MERGING_SPREAD.1 { repeated } else { 0 });
+        } else if let Some(valid) = self.l1.touch(sm, line, hint) {
             // A thread loads only the local bytes that it stored, so the rest of their sector is never missed.
             match if row.op.space == Space::Local { StoresLeave::Everything } else { self.scenario.stores_leave } {
-                StoresLeave::Nothing => way.valid &= !sectors,
-                StoresLeave::WholeSectors => way.valid |= whole_sectors(bytes),
-                StoresLeave::Everything => way.valid |= sectors,
+                StoresLeave::Nothing => *valid &= !sectors,
+                StoresLeave::WholeSectors => *valid |= whole_sectors(bytes),
+                StoresLeave::Everything => *valid |= sectors,
             }
         }
         self.l2.write(client, line, bytes, is_atomic, self.is_on_host(row));
@@ -189,7 +191,12 @@ impl Gpu<'_> {
             }
             let number = bounds.partition_point(|&bound| bound < fraction(index as u64) * total);
             let (row, line) = (&self.sample.rows.values[number], (known + index) as u32);
-            let client = Client { row: number as u32, partition: mix(line.into()) as u32 % 2, streaming: false };
+            let client = Client {
+                row: number as u32,
+                partition: mix(line.into()) as u32 % 2,
+                hint: row.op.hints.l2,
+                fetch: Hints::NONE.fetch,
+            };
             self.l2.read(client, line, 0xF, 0xF, false);
             let written = (dirtied[number] + fraction(!u64::from(line))) as u32;
             if written > 0 {

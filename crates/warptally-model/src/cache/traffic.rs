@@ -7,13 +7,16 @@ use std::collections::BTreeMap;
 use rayon::prelude::*;
 use warptally_core::{CacheState, Kind, Launch, Placement, SECTOR_BYTES, Space};
 
-use super::backlog::{self, DramBytes};
 use super::counts::{Counts, Sectors};
+use super::merging::{Merged, merged};
+use super::pace::Pace;
 use super::sample::Sample;
 use super::scaling::Scaling;
 use super::scenario::Scenario;
 use super::simulate::{Deviations, Outcome, simulate, uses_l1};
+use super::waits::earliest_ticks;
 use crate::count::{SiteRow, Tally};
+use crate::extrapolate::Totals;
 use crate::footprint::{Extent, Side, Sides};
 use crate::gaps::Gap;
 use crate::needed::Needed;
@@ -26,8 +29,8 @@ const SECTOR: f64 = SECTOR_BYTES as f64;
 const DEVIATIONS: f64 = 3.0;
 /// The share of traffic past the unavoidable by which the mechanisms themselves may be off.
 const MECHANISM_ERROR: f64 = 0.1;
-/// The share of stores that could be merged and are: it depends on how they happen to queue.
-const MERGED: f64 = 0.3;
+/// The share of prefetches that L2 may drop when it is busy, or that the kernel may end before.
+const DROPPED: f64 = 0.6;
 /// The shares by which L2 may hold more, and less, dirty data than its replacement alone would leave.
 const LATE: f64 = 0.2;
 const EARLY: f64 = 0.06;
@@ -53,6 +56,7 @@ pub struct Demand<'a> {
     pub sample: &'a Sample,
     /// The counts of the sample's blocks.
     pub sampled: &'a Tally,
+    pub totals: &'a Totals,
     /// The sectors at L1 of each row that reaches the caches, for the whole launch.
     pub sectors: &'a BTreeMap<SiteRow, Span>,
     pub windows: &'a [Window],
@@ -99,19 +103,14 @@ pub struct RowTraffic {
 
 /// One for each buffer, then one for local memory and a module's variables.
 pub fn traffic(demand: &Demand) -> Vec<Traffic> {
-    let (scaling, scenarios) = (Scaling::new(demand), Scenario::all(demand.profile, demand.occupancies));
+    let (scaling, pace) = (Scaling::new(demand), Pace::of(demand));
+    let scenarios = Scenario::all(demand, pace);
+    let earliest = if pace == Pace::Memory { earliest_ticks(demand.sample, scenarios[0].crowding) } else { Vec::new() };
+    let merged = merged(demand.sample);
     let outcomes: Vec<Outcome> =
-        scenarios.par_iter().flat_map_iter(|scenario| simulate(demand, &scaling, scenario)).collect();
+        scenarios.par_iter().flat_map_iter(|scenario| simulate(demand, &scaling, scenario, &earliest)).collect();
     let buffers = (0..demand.launch.buffers.len() as u32).map(Some).chain([None]);
-    let accounts: Vec<Account> = buffers.map(|buffer| Account::new(demand, &outcomes, buffer)).collect();
-    let mut all = DramBytes::default();
-    for dram in accounts.iter().filter(|account| !account.is_on_host()).map(|account| account.dram(&outcomes[0])) {
-        all.read += dram.read();
-        all.written_back += dram.written_back();
-        all.left_dirty += dram.left_dirty;
-    }
-    let waiting_share = backlog::waiting_share(demand, all);
-    accounts.iter().map(|account| account.traffic(waiting_share)).collect()
+    buffers.map(|buffer| Account::new(demand, &outcomes, &merged, buffer).traffic()).collect()
 }
 
 /// The DRAM bytes of one buffer in one scenario.
@@ -120,6 +119,7 @@ struct Dram {
     first_read: f64,
     resident: f64,
     refetched: f64,
+    unasked: f64,
     fills: f64,
     drain_fills: f64,
     first_written: f64,
@@ -130,7 +130,7 @@ struct Dram {
 
 impl Dram {
     fn read(&self) -> f64 {
-        self.first_read - self.resident + self.refetched + self.fills
+        self.first_read - self.resident + self.refetched + self.unasked + self.fills
     }
 
     fn total_write(&self) -> f64 {
@@ -145,6 +145,7 @@ impl Dram {
 struct Account<'a> {
     demand: &'a Demand<'a>,
     outcomes: &'a [Outcome],
+    merged: &'a [Merged],
     buffer: Option<u32>,
     /// With their sectors at L1 and their numbers in the sample.
     rows: Vec<(SiteRow, Span, Option<usize>)>,
@@ -154,7 +155,7 @@ struct Account<'a> {
 }
 
 impl<'a> Account<'a> {
-    fn new(demand: &'a Demand, outcomes: &'a [Outcome], buffer: Option<u32>) -> Self {
+    fn new(demand: &'a Demand, outcomes: &'a [Outcome], merged: &'a [Merged], buffer: Option<u32>) -> Self {
         let rows = demand.sectors.iter().filter(|(row, _)| row.buffer == buffer);
         let mut rows: Vec<_> = rows.map(|(row, sectors)| (*row, *sectors, demand.sample.rows.find(row))).collect();
         // Site ids may depend on the threads' timing, and the order of a sum of floats must not.
@@ -162,6 +163,7 @@ impl<'a> Account<'a> {
         Self {
             demand,
             outcomes,
+            merged,
             buffer,
             rows,
             needed: Sides::from_fn(|side| buffer.map(|it| demand.needed[it as usize][side].extent).unwrap_or_default()),
@@ -179,7 +181,7 @@ impl<'a> Account<'a> {
         needed.map_or((0.0, 0.0), |needed| (needed.fewer, needed.more))
     }
 
-    fn traffic(&self, waiting_share: f64) -> Traffic {
+    fn traffic(&self) -> Traffic {
         let rows = self.row_traffic();
         let l2 =
             |wanted: fn(&SiteRow) -> bool| rows.iter().filter(|row| wanted(&row.row)).map(|row| row.l2).sum::<Span>();
@@ -197,7 +199,7 @@ impl<'a> Account<'a> {
         if self.is_on_host() {
             (traffic.ledger.host_read, traffic.ledger.host_write) = (read.sector_bytes, written.sector_bytes);
         } else {
-            self.add_dram(&mut traffic, waiting_share);
+            self.add_dram(&mut traffic);
         }
         Traffic { rows, ..traffic }
     }
@@ -239,7 +241,7 @@ impl<'a> Account<'a> {
 
     /// What the loads that L1 can serve ask of L2.
     fn cached_loads(&self) -> Span {
-        let wanted = |row: &SiteRow| row.op.kind == Kind::Load && uses_l1(row);
+        let wanted = uses_l1;
         let asked = self.l1_bytes(wanted);
         // Each sector misses once at least, unless other rows may have read it or left it in L1.
         let alone = self.rows.iter().all(|(row, ..)| wanted(row));
@@ -260,9 +262,7 @@ impl<'a> Account<'a> {
             let first = usize::from(!(0.5..2.0).contains(&scales[0]));
             let scaled = |scale: f64| counts.iter().map(move |counts| counts[Sectors::Missed] * self.weight * scale);
             let error = self.sampling_error(|deviations| deviations.missed);
-            let unlucky = counts.iter().map(|counts| counts[Sectors::Missed] + counts[Sectors::AtRisk]);
-            let unlucky = unlucky.fold(0.0, f64::max) * self.weight * scales[first];
-            Span::over(scaled(scales[first]).chain(scaled(scales[1 - first]))).holding(unlucky).widened(error, error)
+            Span::over(scaled(scales[first]).chain(scaled(scales[1 - first]))).widened(error, error)
         };
         let margin =
             MECHANISM_ERROR * (missed.expected - distinct).max(0.0).min(asked.expected - missed.expected).max(0.0);
@@ -287,14 +287,15 @@ impl<'a> Account<'a> {
             let sum: f64 = self.rows.iter().map(weigh).sum();
             self.rows.iter().map(|row| if sum > 0.0 { weigh(row) / sum } else { 0.0 }).collect()
         };
-        let misses = shares(&|row| row.op.kind == Kind::Load && uses_l1(row), &[Sectors::Missed]);
-        let reads = shares(&|_| true, &[Sectors::FirstFetched, Sectors::Refetched, Sectors::Filled]);
+        let misses = shares(&uses_l1, &[Sectors::Missed]);
+        let reads = shares(&|_| true, &[Sectors::FirstFetched, Sectors::Refetched, Sectors::Unasked, Sectors::Filled]);
         let writes = shares(&SiteRow::writes, &[Sectors::FirstWritten, Sectors::Rewritten]);
         let cached_loads = self.cached_loads();
         let row = |(index, &(row, sectors, number)): (usize, &(SiteRow, Span, Option<usize>))| {
             let asked = sectors * SECTOR;
             let l2 = match row.op.kind {
                 Kind::Load if uses_l1(&row) => (cached_loads * misses[index]).within(0.0, asked.high),
+                Kind::Load if row.op.is_prefetch() => Span::default(),
                 Kind::Store if row.op.space == Space::Global => self.stores(asked, number),
                 _ => asked,
             };
@@ -305,15 +306,8 @@ impl<'a> Account<'a> {
 
     /// What is left of a row's stores after those to the same sector have merged on their way to L2.
     fn stores(&self, asked: Span, number: Option<usize>) -> Span {
-        let Some(number) = number else { return asked };
-        let share =
-            |outcome: &Outcome, which| outcome.counts[number][which] / outcome.counts[number][Sectors::Seen].max(1.0);
-        let max = self.outcomes.iter().map(|outcome| share(outcome, Sectors::MaybeMerged)).fold(0.0, f64::max);
-        Span {
-            expected: asked.expected * (1.0 - MERGED * share(&self.outcomes[0], Sectors::LikelyMerged)),
-            low: asked.low * (1.0 - max),
-            high: asked.high,
-        }
+        let Merged { likely, most } = number.map(|number| self.merged[number]).unwrap_or_default();
+        Span { expected: asked.expected * (1.0 - likely), low: asked.low * (1.0 - most), high: asked.high }
     }
 
     fn dram(&self, outcome: &Outcome) -> Dram {
@@ -338,6 +332,7 @@ impl<'a> Account<'a> {
             first_read,
             resident: first_read * hit.clamp(0.0, 1.0),
             refetched: bytes(Sectors::Refetched),
+            unasked: bytes(Sectors::Unasked),
             fills: bytes(Sectors::Filled) - drain_fills,
             drain_fills,
             first_written,
@@ -382,7 +377,7 @@ impl<'a> Account<'a> {
         Span { expected: likely(bytes).min(room) as f64, low: 0.0, high: max as f64 }
     }
 
-    fn add_dram(&self, traffic: &mut Traffic, waiting_share: f64) {
+    fn add_dram(&self, traffic: &mut Traffic) {
         let scenarios: Vec<Dram> = self.outcomes.iter().map(|outcome| self.dram(outcome)).collect();
         let over = |figure: &dyn Fn(&Dram) -> f64| Span::over(scenarios.iter().map(figure));
         let (dram, profile) = (scenarios[0], self.demand.profile);
@@ -397,29 +392,29 @@ impl<'a> Account<'a> {
         let spared = ((read.fetched_bytes - read.sector_bytes) as f64 * atomics / 2.0) as u64;
         let first_read = dram.first_read as u64 - spared;
         let ledger = &mut traffic.ledger;
-        ledger.overfetch = read.fetched_bytes - read.sector_bytes - spared;
+        ledger.overfetch = read.fetched_bytes - read.sector_bytes - spared + dram.unasked as u64;
         ledger.resident = ((dram.resident + uploaded.expected * read_share) as u64).min(first_read);
         (ledger.refetched, ledger.fill_reads) = (dram.refetched as u64, dram.fills as u64);
         (ledger.rewritten, ledger.earlier_writes) = (dram.rewritten as u64, dram.earlier as u64);
         let total_write = dram.first_written as u64 + ledger.rewritten + ledger.earlier_writes;
-        let waiting = waiting_share * dram.written_back();
-        ledger.left_dirty = ((dram.left_dirty + waiting) as u64).min(total_write);
-        let total_read = first_read + ledger.refetched + ledger.fill_reads - ledger.resident;
+        ledger.left_dirty = (dram.left_dirty as u64).min(total_write);
+        let total_read = first_read + dram.unasked as u64 + ledger.refetched + ledger.fill_reads - ledger.resident;
         let expecting = |span: Span, value: u64| Span { expected: value as f64, ..span }.holding(value as f64);
 
         let partly_resident = dram.resident.min(dram.first_read - dram.resident);
         let error = self.sampling_error(|deviations| deviations.refetched)
-            + MECHANISM_ERROR * (dram.refetched + partly_resident + dram.drain_fills)
-            + fill_error(&dram, self.weight)
+            + MECHANISM_ERROR * (dram.refetched + dram.unasked + partly_resident + dram.drain_fills)
+            + line_error(dram.fills + dram.unasked, self.weight)
             + atomics * dram.refetched / 3.0
             + self.demand.needed_error * dram.first_read;
         let unknown = self.unknown_bytes(SiteRow::reads);
         let overfetch =
             if profile.is_well_known() { 2 * spared } else { read.fetched_bytes - read.sector_bytes } as f64;
         let replacement = REPLACEMENT_ERROR * (over(&|dram| dram.refetched).high - dram.refetched).min(dram.refetched);
+        let dropped = if self.rows.iter().any(|(row, ..)| row.op.is_prefetch()) { DROPPED * dram.unasked } else { 0.0 };
         let (fewer, more) = self.needed_range(Side::Read);
         let reads = over(&Dram::read).widened(
-            error + fewer + uploaded.high + overfetch + if unknown > 0.0 { dram.refetched } else { 0.0 },
+            error + fewer + dropped + uploaded.high + overfetch + if unknown > 0.0 { dram.refetched } else { 0.0 },
             error + more + replacement + unknown * f64::from(profile.fetch_bytes) / SECTOR,
         );
         // Late trips may hit every time, or miss every time.
@@ -449,8 +444,7 @@ impl<'a> Account<'a> {
         let all_dirty: f64 =
             self.outcomes[0].counts.iter().map(|counts| counts[Sectors::LeftDirty] * self.weight).sum();
         let room = (profile.l2_dirty_bytes as f64 / all_dirty.max(1.0) - 1.0).max(0.0);
-        let late =
-            (LATE.min(room) * dram.left_dirty).max((1.0 + MECHANISM_ERROR) * waiting) + LATE_FILLS * dram.drain_fills;
+        let late = LATE.min(room) * dram.left_dirty + LATE_FILLS * dram.drain_fills;
         let written_back = over(&Dram::written_back);
         let early = (EARLY * dram.left_dirty).min(written_back.high);
         let total = over(&Dram::total_write).widened(down, up);
@@ -467,7 +461,7 @@ fn returns(extrapolated: f64, distinct: f64) -> f64 {
     if extrapolated > 1.5 * distinct { extrapolated - distinct } else { 0.0 }
 }
 
-/// Fills are counted on sampled lines, each of which has up to four.
-fn fill_error(dram: &Dram, weight: f64) -> f64 {
-    DEVIATIONS * (4.0 * dram.fills * (weight - SECTOR)).sqrt()
+/// The error of `bytes` that were counted on sampled lines, each of which has up to four sectors.
+fn line_error(bytes: f64, weight: f64) -> f64 {
+    DEVIATIONS * (4.0 * bytes * (weight - SECTOR)).sqrt()
 }

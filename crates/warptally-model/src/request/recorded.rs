@@ -23,7 +23,7 @@ fn operation(column: &str) -> Op {
         "float_reduction" => (Kind::Reduction, Policy::FloatAtomic),
         _ => panic!("unknown column {column}"),
     };
-    Op { space, kind, width: width.parse().unwrap(), policy }
+    Op { policy, ..Op::plain(space, kind, width.parse().unwrap()) }
 }
 
 /// Where the expected value is a guess within the range.

@@ -118,7 +118,7 @@ mod tests {
     fn millions_of_random_atomics_take_what_an_h100_counted() {
         // histogram_global/256 and ticket/64k of the ground truth.
         for (kind, bound, measured) in [(Kind::Reduction, 256, 5_931_062), (Kind::Atomic, 65_536, 8_375_666)] {
-            let op = Op { space: Space::Global, kind, width: 4, policy: Policy::Plain };
+            let op = Op::plain(Space::Global, kind, 4);
             let warp = |warp: u64| {
                 let mut keys = [0_u64; WARP_SIZE];
                 Fill::Below { bound, seed: 0 }.write(Scalar::U64, 32 * warp, bytemuck::cast_slice_mut(&mut keys));

@@ -12,6 +12,8 @@ use crate::synthesis::{self, AffineSynthesis, MAX_EXCESS};
 
 /// How many times the work limit may be spent to let the caches settle.
 const OVERRUN: u64 = 6;
+/// The bytes that a wave must write for its last blocks to matter to the drain.
+const MUCH_WRITTEN: f64 = (2 << 20) as f64;
 /// The fewest and the most blocks that are sampled from those outside the windows, unless blocks are very long.
 const SAMPLED_BLOCKS: (u64, u64) = (24, 4096);
 /// The fewest and the most blocks that must confirm that a launch is affine, likewise.
@@ -51,6 +53,15 @@ impl Run<'_> {
             length = limit / cost;
         }
         let first = Window::at(grid, self.next, length.max(self.pilot.0 + self.pilot.0 / 2 + 1));
+        let written: f64 = (0..self.blocks.launch.buffers.len())
+            .map(|it| self.pilot.1.of_buffer(it, Side::Written, Count::NeededBytes))
+            .sum();
+        let writes_much = written / self.pilot.0 as f64 * self.wave as f64 > MUCH_WRITTEN;
+        let first = if synthesises && writes_much && length >= two_waves {
+            first.ending_like_launch(grid, self.wave)
+        } else {
+            first
+        };
         plan.head = if synthesises { started } else { first.end };
 
         // In an affine launch one window is like any other.

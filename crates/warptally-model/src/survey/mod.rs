@@ -155,8 +155,9 @@ impl<'a> Run<'a> {
         (tally.effort().div_ceil(blocks).max(1), tally.lines.div_ceil(blocks).max(1))
     }
 
-    fn counting_only(&self) -> CountOptions<'static> {
+    fn counting_only(&self) -> CountOptions<'a> {
         CountOptions {
+            executor: self.blocks.executor,
             buffers: self.blocks.launch.buffers.len(),
             footprints: None,
             sampler: None,

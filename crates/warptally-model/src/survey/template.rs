@@ -91,6 +91,8 @@ impl Templates {
                 rest = later;
             }
         }
+        let fences = template.touches.iter().enumerate().rev().take_while(|(_, it)| it.line == Touch::INVALIDATION);
+        taken.extend(fences.filter(|_| sampler.is_some()).map(|(index, it)| (index as u32, it.line)));
         taken.sort_unstable();
         touches.extend(taken.iter().map(|&(index, line)| Touch { line, ..template.touches[index as usize] }));
         BlockSample { touches: taken.len() as u32, ..template.summary }

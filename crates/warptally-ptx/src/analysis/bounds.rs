@@ -1,6 +1,6 @@
 //! Proves that the blocks which did not run stay in bounds.
 
-use warptally_core::{Dim3, Fill, Kind, buffer_address, locate};
+use warptally_core::{Dim3, Fill, Kind, Policy, buffer_address, locate};
 
 use super::linear::{Doubt, Linear};
 use super::prover::{Goal, Prover};
@@ -43,7 +43,7 @@ pub fn access(thread: &mut Thread, bound: &Bound, at: usize) -> Result<(), Doubt
     let inst = &bound.program().code[at];
     let access = inst.access().expect("it is an access");
     let is_empty = deciding(inst).iter().any(|&bytes| thread.numbers[bytes as usize].known() == Some(0));
-    if access.space != StateSpace::Constant && !is_empty {
+    if access.space != StateSpace::Constant && access.policy != Policy::Prefetch && !is_empty {
         let address = thread.numbers[inst.src[0] as usize];
         let address = thread.symbols.add(&address, &Linear::constant(access.offset as u64), 1);
         check(thread, bound, at, access, &address)?;

@@ -104,7 +104,7 @@ fn decisive(inst: &Inst, may_wait: bool) -> impl Iterator<Item = Reg> {
         Op::Access(access) if !access.writes() => (0, Some(inst.src.len())),
         Op::Access(_) | Op::Collective(_) => (0, Some(1)),
         Op::Barrier(_) => (0, Some(2)),
-        Op::Branch(_) | Op::Exit | Op::Trap | Op::Refuse(_) | Op::Fence | Op::Convergence(_) => (0, Some(0)),
+        Op::Branch(_) | Op::Exit | Op::Trap | Op::Refuse(_) | Op::Fence { .. } | Op::Convergence(_) => (0, Some(0)),
         _ => (0, None),
     };
     let guard = inst.guard.filter(|_| src.is_some()).map(|guard| guard.predicate);

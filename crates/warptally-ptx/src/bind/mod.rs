@@ -164,6 +164,10 @@ impl Executor for Bound<'_> {
         analysis::classes(self)
     }
 
+    fn is_prompt(&self, site: SiteId) -> Option<bool> {
+        Some(self.plan.is_prompt[site.0 as usize])
+    }
+
     fn suspicions(&self) -> &[Suspicion] {
         self.kernel.suspicions()
     }

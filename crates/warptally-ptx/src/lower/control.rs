@@ -52,8 +52,9 @@ impl<'t> Lowering<'t> {
                 self.emit(Op::ActiveMask, &[dst], &[]);
             }
             "membar" | "fence" => {
-                opcode.ignore(&["cta", "gl", "gpu", "sys", "sc", "acq_rel", "acquire", "release"]);
-                self.emit(Op::Fence, &[], &[]);
+                let invalidates_l1 = !(opcode.take("cta") | opcode.take("release"));
+                opcode.ignore(&["gl", "gpu", "sys", "sc", "acq_rel", "acquire"]);
+                self.emit(Op::Fence { invalidates_l1 }, &[], &[]);
             }
             // These affect timing alone.
             "nanosleep" | "pmevent" | "griddepcontrol" => opcode.ignore(&["u32", "mask", "wait", "launch_dependents"]),

@@ -20,7 +20,7 @@ const BY_INSTRUCTION: [(&str, &str); 13] = [
     (CLUSTERS, "barrier.cluster mapa getctarank clusterlaunchcontrol st.async red.async"),
     (TEXTURES, "tex tld4 txq istypep"),
     (SURFACES, "suld sust sured suq"),
-    ("cache control", "prefetch prefetchu applypriority discard"),
+    ("cache control", "prefetch.tensormap prefetchu applypriority discard"),
     ("stack allocation", "alloca stacksave stackrestore"),
     (
         "video instructions",

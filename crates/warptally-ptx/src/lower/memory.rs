@@ -1,11 +1,12 @@
 //! Decodes loads, stores, atomics and conversions of addresses.
 
-use warptally_core::{Kind, Policy};
+use warptally_core::{FetchHint, Hints, Kind, L1Hint, L2Hint, Policy};
 
 use super::opcode::Opcode;
 use super::operands::elements;
 use super::{Binding, Lowered, Lowering, malformed, unsupported};
 use crate::alu::{Alu, Func, Outcomes, Ty};
+use crate::cache_policy;
 use crate::program::{Logic, MemoryOp, Op, Reg, Source, StateSpace};
 use crate::syntax::Operand;
 
@@ -19,31 +20,24 @@ const PLACES: [(&str, StateSpace); 5] = [
 const PARAMETER: [&str; 3] = ["param", "param::entry", "param::func"];
 const SCOPES: [&str; 3] = ["cta", "gpu", "sys"];
 
-/// Cache hints that a trace has no word for.
-const HINTS: [&str; 14] = [
-    "ca",
-    "wb",
-    "weak",
-    "noftz",
-    "L1::evict_normal",
-    "L1::evict_unchanged",
-    "L1::evict_last",
-    "L2::evict_normal",
-    "L2::evict_first",
-    "L2::evict_last",
-    "L2::64B",
-    "L2::128B",
-    "L2::256B",
-    "mmio",
+/// Modifiers that change no traffic.
+const WITHOUT_EFFECT: [&str; 7] = ["ca", "wb", "weak", "noftz", "L1::evict_normal", "L1::evict_unchanged", "mmio"];
+const L1_HINTS: [(&str, L1Hint); 6] = [
+    ("cg", L1Hint::Bypass),
+    ("cs", L1Hint::EvictFirst),
+    ("lu", L1Hint::NoAllocate),
+    ("L1::no_allocate", L1Hint::NoAllocate),
+    ("L1::evict_first", L1Hint::EvictFirst),
+    ("L1::evict_last", L1Hint::EvictLast),
 ];
-
-/// The first that an instruction has decides.
-const POLICIES: [(&[&str], Policy); 4] = [
-    (&["volatile", "relaxed", "cv", "wt"], Policy::Coherent),
-    (&["cg", "L1::no_allocate"], Policy::BypassL1),
-    (&["cs", "lu", "L1::evict_first"], Policy::Streaming),
-    (&["nc"], Policy::ReadOnly),
+const L2_HINTS: [(&str, L2Hint); 4] = [
+    ("L2::evict_normal", L2Hint::Normal),
+    ("L2::evict_unchanged", L2Hint::Normal),
+    ("L2::evict_first", L2Hint::EvictFirst),
+    ("L2::evict_last", L2Hint::EvictLast),
 ];
+const FETCH_HINTS: [(&str, FetchHint); 3] =
+    [("L2::64B", FetchHint::Piece), ("L2::128B", FetchHint::Line), ("L2::256B", FetchHint::TwoLines)];
 
 const UPDATES: [(&str, Func); 10] = [
     ("add", Func::Add),
@@ -58,12 +52,6 @@ const UPDATES: [(&str, Func); 10] = [
     ("cas", Func::CompareAndSwap),
 ];
 
-/// Drops the last operand if it is a cache policy.
-fn without_hint<'o>(opcode: &mut Opcode, operands: &'o [Operand]) -> &'o [Operand] {
-    opcode.ignore(&HINTS);
-    &operands[..operands.len().saturating_sub(opcode.take("L2::cache_hint").into())]
-}
-
 impl<'t> Lowering<'t> {
     /// Gives `false` if the instruction is of another kind.
     pub(super) fn memory(&mut self, opcode: &mut Opcode, operands: &'t [Operand]) -> Lowered<bool> {
@@ -75,33 +63,73 @@ impl<'t> Lowering<'t> {
             "cp" if opcode.take("async") => self.async_copy(opcode, operands)?,
             "cvta" | "isspacep" => self.convert_address(opcode, operands)?,
             "createpolicy" => {
-                opcode.ignore(&HINTS);
-                opcode.ignore(&["fractional", "range", "cvt", "L2", "L2::evict_unchanged", "global", "b64"]);
+                let policy = cache_policy::encode(opcode.take_from(&L2_HINTS).unwrap_or(L2Hint::Normal));
+                opcode.ignore(&[
+                    "fractional",
+                    "range",
+                    "cvt",
+                    "L2",
+                    "L2::evict_first",
+                    "L2::evict_unchanged",
+                    "global",
+                    "b64",
+                ]);
                 let Some(dst) = operands.first() else { return opcode.wrong_count(1, 0) };
-                let (dst, zero) = (self.destination(dst)?, self.constant(0));
-                self.copy(dst, zero);
+                let (dst, value) = (self.destination(dst)?, self.constant(policy));
+                self.cache_policies.insert(dst, policy);
+                self.copy(dst, value);
+            }
+            "prefetch" if opcode.take("tensormap") => return Ok(false),
+            "prefetch" => {
+                // An H100 fetches into L2 alone, whichever level is named.
+                opcode.ignore(&["L1", "L2"]);
+                let mut access = MemoryOp::prefetch(opcode.take_from(&PLACES).unwrap_or(StateSpace::Generic));
+                let [address] =
+                    self.hints(opcode, operands, &mut access.hints).and_then(|rest| opcode.operands(rest))?;
+                let address = self.address(address, &mut access)?;
+                if matches!(access.space, StateSpace::Global | StateSpace::Generic) {
+                    self.emit(Op::Access(access), &[], &[address]);
+                }
             }
             _ => return Ok(false),
         }
         Ok(true)
     }
 
+    /// Reads an instruction's hints, and gives its operands without the cache policy. A policy that is not a constant
+    /// is taken to be the usual one.
+    fn hints(&mut self, opcode: &mut Opcode, mut operands: &'t [Operand], hints: &mut Hints) -> Lowered<&'t [Operand]> {
+        opcode.ignore(&WITHOUT_EFFECT);
+        *hints = Hints::of_l1(opcode.take_from(&L1_HINTS).unwrap_or(L1Hint::Normal));
+        hints.l2 = opcode.take_from(&L2_HINTS).unwrap_or(hints.l2);
+        hints.fetch = opcode.take_from(&FETCH_HINTS).unwrap_or(hints.fetch);
+        if let Some(policy) = opcode.take("L2::cache_hint").then(|| operands.split_off_last()).flatten() {
+            let policy = self.value(policy, Ty::U64)?;
+            let known = self.program.constant(policy).or(self.cache_policies.get(&policy).copied());
+            hints.l2 = known.map_or(hints.l2, cache_policy::decode);
+        }
+        Ok(operands)
+    }
+
     fn access(&mut self, opcode: &mut Opcode, operands: &'t [Operand]) -> Lowered<()> {
         if opcode.take_any(&["async", "bulk"]).is_some() {
             return opcode.refuse();
         }
-        let operands = without_hint(opcode, operands);
+        let mut hints = Hints::NONE;
+        let operands = self.hints(opcode, operands, &mut hints)?;
         let is_within_block = opcode.take_any(&SCOPES) == Some("cta");
         let is_parameter = opcode.take_any(&PARAMETER).is_some();
         let parameters = if self.current.is_kernel { StateSpace::Constant } else { StateSpace::Local };
         let space = opcode.take_from(&PLACES).unwrap_or(if is_parameter { parameters } else { StateSpace::Generic });
         let order = opcode.take_any(&["acquire", "release", "acq_rel"]);
-        let policies: Vec<_> = POLICIES.iter().filter(|(names, _)| opcode.take_any(names).is_some()).collect();
-        let policy = order.map(|_| Policy::Coherent).or(policies.first().map(|it| it.1)).unwrap_or_default();
-        // A block's threads share one L1, so an order among them alone need not pass it.
-        let may_hit =
-            is_within_block && space != StateSpace::Shared && policies.iter().all(|it| it.1 != Policy::BypassL1);
-        let policy = if may_hit && policy == Policy::Coherent { Policy::BlockCoherent } else { policy };
+        let is_coherent = opcode.take_any(&["volatile", "relaxed", "cv", "wt"]).or(order).is_some();
+        let policy = match (is_coherent, opcode.take("nc")) {
+            // A block's threads share one L1, so an order among them alone need not pass it.
+            (true, _) if is_within_block && space != StateSpace::Shared => Policy::BlockCoherent,
+            (true, _) => Policy::Coherent,
+            (false, true) => Policy::ReadOnly,
+            (false, false) => Policy::Plain,
+        };
         let count = opcode.take_from(&[("v2", 2), ("v4", 4), ("v8", 8)]).unwrap_or(1);
         let typed = opcode.typed()?;
         let ty = typed.whole();
@@ -109,7 +137,7 @@ impl<'t> Lowering<'t> {
             return opcode.refuse();
         }
 
-        let mut access = MemoryOp { policy, ..MemoryOp::plain(space, Kind::Load, (ty, count)) };
+        let mut access = MemoryOp { policy, hints, ..MemoryOp::plain(space, Kind::Load, (ty, count)) };
         let (results, address, values) = match opcode.name {
             "ld" | "ldu" => opcode.operands(operands).map(|[dst, address]| (Some(dst), address, &[][..]))?,
             "st" => {
@@ -153,11 +181,11 @@ impl<'t> Lowering<'t> {
         }
         src.insert(0, self.address(address, &mut access)?);
         if matches!(order, Some("release" | "acq_rel")) {
-            self.emit(Op::Fence, &[], &[]);
+            self.emit(Op::Fence { invalidates_l1: false }, &[], &[]);
         }
         self.emit(Op::Access(access), &dst, &src);
         if matches!(order, Some("acquire" | "acq_rel")) {
-            self.emit(Op::Fence, &[], &[]);
+            self.emit(Op::Fence { invalidates_l1: !is_within_block }, &[], &[]);
         }
         Ok(())
     }
@@ -290,7 +318,8 @@ impl<'t> Lowering<'t> {
         }
         let policy = if opcode.take("cg") { Policy::AsyncCopyBypassL1 } else { Policy::AsyncCopy };
         opcode.ignore(&["shared", "shared::cta", "global"]);
-        let (to, from, size, limit) = match without_hint(opcode, operands) {
+        let mut hints = Hints::NONE;
+        let (to, from, size, limit) = match self.hints(opcode, operands, &mut hints)? {
             [to, from, size] => (to, from, size, None),
             [to, from, size, limit] => (to, from, size, Some(limit)),
             operands => return opcode.wrong_count(3, operands.len()),
@@ -301,6 +330,7 @@ impl<'t> Lowering<'t> {
         };
         let half = |space, kind| MemoryOp { policy, ..MemoryOp::plain(space, kind, (Ty::U32, bytes as usize / 4)) };
         let (mut load, mut store) = (half(StateSpace::Global, Kind::Load), half(StateSpace::Shared, Kind::Store));
+        load.hints = hints;
         let mut load_src = vec![self.address(from, &mut load)?];
         if let Some(limit) = limit {
             let limit = match (limit, self.predicate(limit)) {

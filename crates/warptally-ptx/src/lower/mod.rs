@@ -116,6 +116,8 @@ struct Lowering<'t> {
     global_count: u64,
     global_bytes: u64,
     labels: Vec<At>,
+    /// The registers that `createpolicy` has written.
+    cache_policies: FxHashMap<Reg, u64>,
     current: Current<'t>,
     missing: Missing,
 }
@@ -133,6 +135,7 @@ pub fn lower(tree: &Tree, file_name: &str, kernel: usize) -> Result<Program, Ker
         address_taken,
         module_variables: FxHashMap::default(),
         uninitialised: Vec::new(),
+        cache_policies: FxHashMap::default(),
         user_files: FxHashMap::default(),
         global_count: 0,
         global_bytes: 0,

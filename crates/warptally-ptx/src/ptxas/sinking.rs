@@ -19,6 +19,7 @@ pub fn movable_loads<'p>(program: &'p Program, flow: &'p Flow) -> impl Iterator<
     let mut search = Search { program, flow, readers, writers, budget: BUDGET };
     let loads = program.code.iter().zip(0..).filter(|(inst, _)| {
         inst.access().is_some_and(|it| it.kind == Kind::Load && may_be_global(it.space) && !it.polls())
+            && !inst.dst.is_empty()
     });
     loads.filter_map(move |(_, at)| {
         let value = search.value_of(at)?;
@@ -93,7 +94,7 @@ impl<'p> Search<'p> {
             value.uses.contains(&at)
                 || match program.code[at as usize].op {
                     Op::Access(access) => !is_read_only && access.writes() && may_be_global(access.space),
-                    Op::Barrier(_) | Op::Fence => !is_read_only,
+                    Op::Barrier(_) | Op::Fence { .. } => !is_read_only,
                     Op::Trap => true,
                     _ => false,
                 }

@@ -21,7 +21,10 @@ impl Run<'_, '_> {
         match inst.op {
             _ if mask == 0 => {}
             Op::Access(_) => self.access(index, mask)?,
-            Op::Fence => self.trace.warps[self.index].sync(SyncKind::Fence),
+            Op::Fence { invalidates_l1 } => {
+                let kinds = [SyncKind::Fence].into_iter().chain(invalidates_l1.then_some(SyncKind::InvalidateL1));
+                kinds.for_each(|kind| self.trace.warps[self.index].sync(kind));
+            }
             Op::ActiveMask => self.set(inst.dst[0], Value::uniform(mask.into()), mask, keeps),
             Op::Convergence(convergence) => self.converge(index, convergence, mask, keeps),
             Op::Save | Op::Restore => self.save_or_restore(index, mask),

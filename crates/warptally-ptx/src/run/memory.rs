@@ -19,7 +19,10 @@ impl Run<'_, '_> {
         let significant =
             if matches!(access.space, StateSpace::Global | StateSpace::Generic) { u64::MAX } else { u32::MAX.into() };
         addresses.iter_mut().for_each(|address| *address = address.wrapping_add_signed(access.offset) & significant);
-        if access.space != StateSpace::Generic {
+        if access.policy == Policy::Prefetch {
+            self.prefetch(index, &addresses, mask);
+            return Ok(());
+        } else if access.space != StateSpace::Generic {
             return self.access_in(index, access, access.space, &addresses, mask, false);
         }
         let mut left = mask;
@@ -34,6 +37,19 @@ impl Run<'_, '_> {
             left &= !here;
         }
         Ok(())
+    }
+
+    /// A prefetch cannot fault, so lanes outside the buffers just drop out.
+    fn prefetch(&mut self, index: usize, addresses: &Lanes, mask: u32) {
+        let (step, sizes) = (&self.plan.steps[index], &self.block.bound.sizes);
+        let is_inside = |&lane: &usize| {
+            let (buffer, offset) = locate(addresses[lane]);
+            sizes.get(buffer).is_some_and(|&size| (offset as u64) < size)
+        };
+        let inside = lanes(mask).filter(is_inside).fold(0, |all, lane| all | 1 << lane);
+        if inside != 0 {
+            self.trace.push_lanes(self.index, SiteId(step.at), step.op, inside, addresses);
+        }
     }
 
     /// `follows` says that other lanes have already been given their results.

@@ -57,7 +57,8 @@ struct Builder<'c> {
 fn ends_block(instruction: &Instruction) -> bool {
     match instruction.name() {
         "BRA" | "BRX" | "BRXU" | "CALL" | "RET" => true,
-        "EXIT" | "BPT" => instruction.guard.is_none(),
+        "EXIT" => instruction.guard.is_none() && instruction.operands.is_empty(),
+        "BPT" => instruction.guard.is_none(),
         _ => false,
     }
 }

@@ -3,7 +3,7 @@
 use std::panic::Location;
 use std::sync::atomic::AtomicU32;
 
-use warptally_core::{FaultKind, Kind, Op, Policy, RawBuffer, Word, buffer_address, locate};
+use warptally_core::{FaultKind, Hints, Kind, L1Hint, Op, Policy, RawBuffer, Word, buffer_address, locate};
 
 use super::collective::{Collective, Request};
 use super::frame::{site_of, visible_place};
@@ -24,7 +24,7 @@ pub struct Mark {
 impl Mark {
     /// Every access starts here. If it returns, `place` is the running worker's, and so its memory is still there.
     #[inline(always)]
-    fn record(self, space: Space, kind: Kind, policy: Policy, width: usize, place: Place) {
+    fn record(self, space: Space, kind: Kind, (policy, l1): (Policy, L1Hint), width: usize, place: Place) {
         let lane = Lane::current();
         if lane.worker != place.worker {
             foreign_handle(self.token, place.name);
@@ -33,7 +33,8 @@ impl Mark {
             reach_page(lane, place.address);
         }
         let space = if space == Space::Global { warptally_core::Space::Global } else { warptally_core::Space::Shared };
-        lane.record(self.token.with(Event::Access(Op { space, kind, width: width as u8, policy })), place.address);
+        let op = Op { space, kind, width: width as u8, policy, hints: Hints::of_l1(l1) };
+        lane.record(self.token.with(Event::Access(op)), place.address);
     }
 }
 
@@ -179,13 +180,13 @@ pub fn check_alignment(place: Place, width: usize) {
 }
 
 #[inline(always)]
-fn policy(hint: Hint) -> Policy {
+fn manner(hint: Hint) -> (Policy, L1Hint) {
     match hint {
-        Hint::Plain => Policy::Plain,
-        Hint::ReadOnly => Policy::ReadOnly,
-        Hint::BypassL1 => Policy::BypassL1,
-        Hint::Streaming => Policy::Streaming,
-        Hint::Coherent => Policy::Coherent,
+        Hint::Plain => (Policy::Plain, L1Hint::Normal),
+        Hint::ReadOnly => (Policy::ReadOnly, L1Hint::Normal),
+        Hint::BypassL1 => (Policy::Plain, L1Hint::Bypass),
+        Hint::Streaming => (Policy::Plain, L1Hint::EvictFirst),
+        Hint::Coherent => (Policy::Coherent, L1Hint::Normal),
     }
 }
 
@@ -193,7 +194,7 @@ fn policy(hint: Hint) -> Policy {
 /// `place` has `width` bytes in `space`, aligned to that, and so many can be written at `into`.
 #[inline(always)]
 pub unsafe fn load(mark: Mark, space: Space, hint: Hint, place: Place, width: usize, into: *mut u8) {
-    mark.record(space, Kind::Load, policy(hint), width, place);
+    mark.record(space, Kind::Load, manner(hint), width, place);
     // SAFETY: the caller's promise, which `record` has found to hold still.
     unsafe { place.read(space, width, into) }
 }
@@ -202,7 +203,7 @@ pub unsafe fn load(mark: Mark, space: Space, hint: Hint, place: Place, width: us
 /// `place` has `width` bytes in `space`, aligned to that, and so many can be read at `from`.
 #[inline(always)]
 pub unsafe fn store(mark: Mark, space: Space, hint: Hint, place: Place, width: usize, from: *const u8) {
-    mark.record(space, Kind::Store, policy(hint), width, place);
+    mark.record(space, Kind::Store, manner(hint), width, place);
     // SAFETY: as in `load`.
     unsafe { place.write(space, width, from) }
 }
@@ -212,8 +213,8 @@ pub unsafe fn store(mark: Mark, space: Space, hint: Hint, place: Place, width: u
 #[inline(always)]
 pub unsafe fn copy_async(mark: Mark, to: Place, from: Place, width: usize) {
     let policy = if width == 16 { Policy::AsyncCopyBypassL1 } else { Policy::AsyncCopy };
-    mark.record(Space::Global, Kind::Load, policy, width, from);
-    mark.record(Space::Shared, Kind::Store, policy, width, to);
+    mark.record(Space::Global, Kind::Load, (policy, L1Hint::Normal), width, from);
+    mark.record(Space::Shared, Kind::Store, (policy, L1Hint::Normal), width, to);
     // SAFETY: as in `load`.
     unsafe { from.read(Space::Global, width, to.pointer) }
 }
@@ -237,7 +238,8 @@ pub unsafe fn atomic(mark: Mark, space: Space, place: Place, number: Number, upd
         (.., Form::Increment) => Policy::Increment,
         _ => Policy::Plain,
     };
-    mark.record(space, if update.form == Form::Fetch { Kind::Atomic } else { Kind::Reduction }, policy, width, place);
+    let kind = if update.form == Form::Fetch { Kind::Atomic } else { Kind::Reduction };
+    mark.record(space, kind, (policy, L1Hint::Normal), width, place);
     let mut old = 0_u64;
     // SAFETY: as in `load`.
     unsafe {

@@ -1,6 +1,6 @@
 //! What the lanes of a warp did, before they are lined up: one column per lane.
 
-use warptally_core::{Kind, Op, Policy, Space, WARP_SIZE};
+use warptally_core::{Hints, Kind, L1Hint, Op, Policy, Space, WARP_SIZE};
 
 /// Entries that a lane may write before it must wait for its warp.
 pub const ROWS: usize = 128;
@@ -76,10 +76,12 @@ impl Token {
         if code & ACCESS as usize == 0 {
             return CONTROLS[code];
         }
+        let (policy, l1) = MANNERS[code >> 6 & 15];
         Event::Access(Op {
             space: if code & 1 == 0 { Space::Global } else { Space::Shared },
             kind: KINDS[code >> 1 & 3],
-            policy: POLICIES[code >> 6 & 15],
+            policy,
+            hints: Hints::of_l1(l1),
             width: 1 << (code >> 3 & 7),
         })
     }
@@ -100,19 +102,20 @@ pub enum Event {
 const ACCESS: u32 = 1 << (EVENT_BITS - 1);
 const CONTROLS: [Event; 5] = [Event::Iteration, Event::Call, Event::Fence, Event::Barrier, Event::Collective];
 const KINDS: [Kind; 4] = [Kind::Load, Kind::Store, Kind::Atomic, Kind::Reduction];
-const POLICIES: [Policy; 10] = {
-    use Policy::*;
+/// The ways in which a kernel's source can make an access.
+const MANNERS: [(Policy, L1Hint); 10] = {
+    use {L1Hint::*, Policy::*};
     [
-        Plain,
-        ReadOnly,
-        BypassL1,
-        Streaming,
-        Coherent,
-        AsyncCopy,
-        AsyncCopyBypassL1,
-        CompareAndSwap,
-        Increment,
-        FloatAtomic,
+        (Plain, Normal),
+        (ReadOnly, Normal),
+        (Plain, Bypass),
+        (Plain, EvictFirst),
+        (Coherent, Normal),
+        (AsyncCopy, Normal),
+        (AsyncCopyBypassL1, Normal),
+        (CompareAndSwap, Normal),
+        (Increment, Normal),
+        (FloatAtomic, Normal),
     ]
 };
 
@@ -132,10 +135,10 @@ impl Event {
                     Kind::Atomic => 2,
                     Kind::Reduction => 3,
                 };
-                let policy = match op.policy {
+                let manner = match op.policy {
                     Policy::ReadOnly => 1,
-                    Policy::BypassL1 => 2,
-                    Policy::Streaming => 3,
+                    _ if matches!(op.hints.l1, L1Hint::Bypass) => 2,
+                    _ if matches!(op.hints.l1, L1Hint::EvictFirst) => 3,
                     Policy::Coherent => 4,
                     Policy::AsyncCopy => 5,
                     Policy::AsyncCopyBypassL1 => 6,
@@ -144,7 +147,7 @@ impl Event {
                     Policy::FloatAtomic => 9,
                     _ => 0,
                 };
-                ACCESS | policy << 6 | op.width.ilog2() << 3 | kind << 1 | matches!(op.space, Space::Shared) as u32
+                ACCESS | manner << 6 | op.width.ilog2() << 3 | kind << 1 | matches!(op.space, Space::Shared) as u32
             }
         }
     }
@@ -159,7 +162,8 @@ mod tests {
         let mut events = CONTROLS.to_vec();
         for (space, width) in [(Space::Global, 1), (Space::Shared, 16)] {
             for kind in KINDS {
-                events.extend(POLICIES.map(|policy| Event::Access(Op { space, kind, width, policy })));
+                let op = |(policy, l1)| Op { space, kind, width, policy, hints: Hints::of_l1(l1) };
+                events.extend(MANNERS.map(op).map(Event::Access));
             }
         }
         for event in events {

@@ -72,6 +72,8 @@ pub struct Address {
     pub shift: u32,
     pub uniform: Option<Register>,
     pub offset: i64,
+    /// The first of the two registers that hold its cache policy.
+    pub descriptor: Option<Register>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -125,9 +127,11 @@ fn atom(text: &str) -> Option<Atom<'_>> {
     };
     match before.strip_prefix("c[").and_then(|bank| bank.strip_suffix(']')) {
         Some(bank) => Some(Atom::Constant { bank: integer(bank)?, at: address(inside)? }),
-        // A descriptor holds a cache policy, which a trace has no word for.
-        None if before.is_empty() || before.starts_with("desc[") => address(inside).map(Atom::Memory),
-        None => None,
+        None if before.is_empty() => address(inside).map(Atom::Memory),
+        None => {
+            let descriptor = Register::parse(before.strip_prefix("desc[")?.strip_suffix(']')?);
+            Some(Atom::Memory(Address { descriptor, ..address(inside)? }))
+        }
     }
 }
 

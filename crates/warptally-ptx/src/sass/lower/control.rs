@@ -48,7 +48,13 @@ impl<'l> Lowering<'_, 'l> {
         match name {
             "CALL" if cursor.take("ABS") => self.call_driver(cursor)?,
             _ if is_jump(name) => self.branch(cursor)?,
-            "EXIT" => self.emit(Op::Exit, &[], &[]),
+            "EXIT" if cursor.left().is_empty() => self.emit(Op::Exit, &[], &[]),
+            "EXIT" => {
+                let also = self.condition(cursor)?;
+                let leaves = self.guard.map_or(also, |(_, passes)| self.ssa.logic(Logic::And, passes, also));
+                let guard = self.ssa.guard(leaves);
+                self.ssa.emit(Some(guard), Op::Exit, &[], &[]);
+            }
             "BPT" if cursor.take("TRAP") => {
                 cursor.ignore_all();
                 self.emit(Op::Trap, &[], &[]);
@@ -77,7 +83,7 @@ impl<'l> Lowering<'_, 'l> {
             // The second half of an acquire empties L1.
             "MEMBAR" | "CCTL" if name == "MEMBAR" || cursor.take("IVALL") => {
                 cursor.ignore(&["SC", "ALL", "CTA", "SM", "GPU", "SYS", "VC"]);
-                self.emit(Op::Fence, &[], &[]);
+                self.emit(Op::Fence { invalidates_l1: name == "CCTL" }, &[], &[]);
             }
             _ if TIMING.contains(&name) => {
                 cursor.ignore_all();

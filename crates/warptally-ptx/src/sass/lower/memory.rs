@@ -1,19 +1,22 @@
 //! Loads, stores, atomics and asynchronous copies.
 
-use warptally_core::{Kind, Policy};
+use warptally_core::{FetchHint, Hints, Kind, L1Hint, Policy};
 
 use super::Lowering;
 use super::convert::INTEGERS;
 use super::operands::Cursor;
 use crate::alu::{Alu, Func, Outcomes, Ty};
+use crate::cache_policy;
 use crate::program::{Collective, Logic, MemoryOp, Op, Reg, Source, StateSpace};
 use crate::sass::Lowered;
 use crate::sass::listing::{Address, Atom, Register};
 use crate::sass::module_data::{CONSTANTS, PARAMETERS};
 
-/// Modifiers that a trace has no word for.
-const HINTS: [&str; 13] =
-    ["E", "U", "EN", "EL", "EU", "LTC64B", "LTC128B", "LTC256B", "MMIO", "PRIVATE", "RN", "FTZ", "32"];
+/// Modifiers that change no traffic.
+const WITHOUT_EFFECT: [&str; 10] = ["E", "U", "EN", "EU", "LTC64B", "MMIO", "PRIVATE", "RN", "FTZ", "32"];
+const L1_HINTS: [(&str, L1Hint); 4] =
+    [("EF", L1Hint::EvictFirst), ("EL", L1Hint::EvictLast), ("LU", L1Hint::NoAllocate), ("NA", L1Hint::NoAllocate)];
+const FETCH_HINTS: [(&str, FetchHint); 2] = [("LTC128B", FetchHint::Line), ("LTC256B", FetchHint::TwoLines)];
 const SCOPES: [&str; 5] = ["STRONG", "CTA", "SM", "GPU", "SYS"];
 
 const UPDATES: [(&str, Func); 10] = [
@@ -55,33 +58,34 @@ fn size(cursor: &mut Cursor) -> (Ty, usize) {
 fn policy(cursor: &mut Cursor) -> Policy {
     use Policy::*;
     // The first that an instruction has decides. `.cg` is the same instruction as a relaxed access of the GPU's scope.
-    let table = [
-        ("SYS", Coherent),
-        ("GPU", Coherent),
-        ("SM", BlockCoherent),
-        ("CTA", BlockCoherent),
-        ("NA", BypassL1),
-        ("EF", Streaming),
-        ("LU", Streaming),
-        ("CONSTANT", ReadOnly),
-    ];
+    let table =
+        [("SYS", Coherent), ("GPU", Coherent), ("SM", BlockCoherent), ("CTA", BlockCoherent), ("CONSTANT", ReadOnly)];
     let found = Vec::from_iter(table.into_iter().filter(|(modifier, _)| cursor.take(modifier)));
     cursor.ignore(&SCOPES);
     found.first().map_or(Plain, |it| it.1)
 }
 
+fn hints(cursor: &mut Cursor) -> Hints {
+    let hints = Hints::of_l1(cursor.take_from(&L1_HINTS).unwrap_or(L1Hint::Normal));
+    Hints { fetch: cursor.take_from(&FETCH_HINTS).unwrap_or(hints.fetch), ..hints }
+}
+
 impl<'l> Lowering<'_, 'l> {
     /// Gives `false` if the instruction is of another kind.
     pub(super) fn memory(&mut self, cursor: &mut Cursor<'l>) -> Lowered<bool> {
-        let space = match cursor.name {
+        let name = cursor.name;
+        let space = match name {
             "LDG" | "STG" | "ATOMG" | "REDG" | "RED" | "LDGSTS" => StateSpace::Global,
             "LDS" | "STS" | "ATOMS" | "LDSM" | "STSM" => StateSpace::Shared,
             "LDL" | "STL" => StateSpace::Local,
             "LD" | "ST" | "ATOM" | "QSPC" => StateSpace::Generic,
             "LDC" => StateSpace::Constant,
+            // An H100 fetches into L2 alone, whichever level is named.
+            "CCTL" if cursor.take("PF1") || cursor.take("PF2") => StateSpace::Generic,
             _ => return Ok(false),
         };
-        cursor.ignore(&HINTS);
+        cursor.ignore(&WITHOUT_EFFECT);
+        let hints = hints(cursor);
         match cursor.name {
             "LDC" => {
                 let ((ty, count), dst) = (size(cursor), cursor.register()?);
@@ -91,7 +95,12 @@ impl<'l> Lowering<'_, 'l> {
                 self.write_all(dst, &words);
             }
             "QSPC" => self.query_space(cursor)?,
-            "LDGSTS" => self.asynchronous_copy(cursor)?,
+            "CCTL" => {
+                let mut access = MemoryOp::prefetch(space);
+                let address = self.address(cursor, &mut access)?;
+                self.emit(Op::Access(access), &[], &[address]);
+            }
+            "LDGSTS" => self.asynchronous_copy(cursor, hints)?,
             "LDSM" | "STSM" => {
                 cursor.ignore(&["16", "M88"]);
                 let (transposed, count) = (cursor.take("MT88"), cursor.take_from(&[("2", 2), ("4", 4)]).unwrap_or(1));
@@ -104,10 +113,10 @@ impl<'l> Lowering<'_, 'l> {
             }
             name if name.starts_with("LD") || name.starts_with("ST") => {
                 let (size, kind) = (size(cursor), if name.starts_with("LD") { Kind::Load } else { Kind::Store });
-                let access = MemoryOp { policy: policy(cursor), ..MemoryOp::plain(space, kind, size) };
+                let access = MemoryOp { policy: policy(cursor), hints, ..MemoryOp::plain(space, kind, size) };
                 self.transfer(cursor, access, size.1)?;
             }
-            _ => self.atomic(cursor, space)?,
+            _ => self.atomic(cursor, space, hints)?,
         }
         Ok(true)
     }
@@ -137,13 +146,17 @@ impl<'l> Lowering<'_, 'l> {
         Ok(())
     }
 
-    /// Gives the value of an address, and puts its constant part into `access`.
+    /// Gives the value of an address, and puts its constant part and its cache policy into `access`.
     fn address(&mut self, cursor: &mut Cursor<'l>, access: &mut MemoryOp) -> Lowered<Reg> {
         let Atom::Memory(address) = cursor.operand()?.atom else { return cursor.refuse() };
         let (value, offset) =
             self.split_address(address, matches!(access.space, StateSpace::Global | StateSpace::Generic));
         let reserved = if access.space == StateSpace::Shared { self.module.program.reserved_shared() } else { 0 };
         access.offset = offset.wrapping_sub(reserved as i64);
+        // The driver's descriptor, which accesses with no policy have, reads as 0.
+        let upper = address.descriptor.map(|descriptor| self.read(descriptor.plus(1)));
+        let upper = upper.and_then(|upper| self.ssa.known_word(upper)).filter(|&upper| upper != 0);
+        access.hints.l2 = upper.map_or(access.hints.l2, |upper| cache_policy::decode(u64::from(upper) << 32));
         Ok(value)
     }
 
@@ -219,7 +232,7 @@ impl<'l> Lowering<'_, 'l> {
         Ok(())
     }
 
-    fn atomic(&mut self, cursor: &mut Cursor<'l>, space: StateSpace) -> Lowered<()> {
+    fn atomic(&mut self, cursor: &mut Cursor<'l>, space: StateSpace, hints: Hints) -> Lowered<()> {
         cursor.ignore(&SCOPES);
         let (ty, count) = cursor.take_from(&ATOMIC_TYPES).unwrap_or((Ty::U32, 1));
         let (element, count) = if ty.bits() == 16 { (Ty::U32, count / 2) } else { (ty, count) };
@@ -243,7 +256,7 @@ impl<'l> Lowering<'_, 'l> {
             _ => Policy::Uncombined,
         };
         let update = Some(Alu { paired: ty.bits() == 16, ..Alu::new(func, ty) });
-        let mut access = MemoryOp { policy, update, ..MemoryOp::plain(space, kind, (element, count)) };
+        let mut access = MemoryOp { policy, hints, update, ..MemoryOp::plain(space, kind, (element, count)) };
         let mut src = vec![self.address(cursor, &mut access)?];
         src.extend(is_count.then(|| self.ssa.constant(1)));
         for _ in 0..usize::from(!is_count) + usize::from(is_swap) {
@@ -287,11 +300,12 @@ impl<'l> Lowering<'_, 'l> {
     }
 
     /// The copy happens at once, as in PTX.
-    fn asynchronous_copy(&mut self, cursor: &mut Cursor<'l>) -> Lowered<()> {
+    fn asynchronous_copy(&mut self, cursor: &mut Cursor<'l>, hints: Hints) -> Lowered<()> {
         let policy = if cursor.take("BYPASS") { Policy::AsyncCopyBypassL1 } else { Policy::AsyncCopy };
         let size = size(cursor);
         let half = |space, kind| MemoryOp { policy, ..MemoryOp::plain(space, kind, size) };
         let (mut store, mut load) = (half(StateSpace::Shared, Kind::Store), half(StateSpace::Global, Kind::Load));
+        load.hints = hints;
         let (to, mut from) = (self.address(cursor, &mut store)?, self.address(cursor, &mut load)?);
         let (whole, zero) = (self.ssa.constant(load.width.into()), self.ssa.constant(0));
         let mut bytes = whole;

@@ -1,0 +1,58 @@
+//! What sets the speed of a launch's blocks, and so how they drift apart.
+
+use warptally_core::Space;
+
+use super::Demand;
+use super::simulate::uses_l1;
+use crate::request::{Count, LINE_BYTES};
+
+/// An SM issues so many warp instructions in a cycle.
+const ISSUE_WIDTH: f64 = 4.0;
+/// The SMs set the pace if they need this many times as long as DRAM does.
+const SM_BOUND: f64 = 2.0;
+/// With more wavefronts than this for each that is needed, warps wait in the queue for shared memory.
+const CONFLICTED: f64 = 1.25;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pace {
+    /// Blocks wait for memory, each for a time of its own.
+    Memory,
+    /// The schedulers prefer an SM's oldest block. So its blocks spread out evenly, and each keeps step with its like on
+    /// the other SMs.
+    OldestFirst,
+    /// Bank conflicts make warps queue for shared memory, which serves them in turn. A whole wave keeps step.
+    InStep,
+    /// With no barriers, warps queue for L1, and a wave comes apart slowly.
+    Loose,
+}
+
+impl Pace {
+    pub fn of(&Demand { totals, profile, needed, sample, .. }: &Demand) -> Self {
+        let shared = totals.rows.iter().filter(|(row, _)| row.op.space == Space::Shared);
+        let [wavefronts, ideal] = [Count::Units, Count::IdealUnits]
+            .map(|count| shared.clone().map(|(_, it)| it.cost[count] as f64).sum::<f64>());
+        let cycles = wavefronts.max(totals.instructions as f64 / ISSUE_WIDTH) / f64::from(profile.multiprocessors);
+        let bytes: u64 = needed.iter().map(|it| it.read.extent.fetched_bytes + it.written.extent.sector_bytes).sum();
+        let has_barriers = sample.blocks.iter().any(|block| block.longest_phase < block.ticks);
+        match cycles / profile.clock_hz as f64 > SM_BOUND * bytes as f64 / profile.dram_bytes_per_second {
+            false => Self::Memory,
+            true if !has_barriers => Self::Loose,
+            true if wavefronts > CONFLICTED * ideal => Self::InStep,
+            true => Self::OldestFirst,
+        }
+    }
+}
+
+/// The lines that an SM's warps ask for with one scattered load each, as a share of those that its L1 holds.
+pub fn crowding(&Demand { totals, launch, profile, occupancies, .. }: &Demand) -> f64 {
+    let loads = totals.rows.iter().filter(|(row, _)| uses_l1(row) && row.op.space == Space::Global);
+    let all: u64 = loads.clone().map(|(_, it)| it.cost[Count::Requests]).sum();
+    // Each sector of a scattered request is taken to lie in a line of its own. Rare ones crowd nothing.
+    let lines = loads.map(|(_, it)| {
+        let [requests, sectors, ideal] = [Count::Requests, Count::Units, Count::IdealUnits].map(|count| it.cost[count]);
+        if requests >= all / 8 && sectors > 2 * ideal { sectors as f64 / requests as f64 } else { 0.0 }
+    });
+    let blocks = launch.grid.count().div_ceil(profile.multiprocessors.into()).min(occupancies[0].blocks_per_sm.into());
+    let warps = blocks * launch.warps_per_block() as u64;
+    lines.fold(0.0, f64::max) * (warps * LINE_BYTES) as f64 / f64::from(occupancies[0].l1_bytes)
+}
