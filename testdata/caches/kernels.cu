@@ -253,3 +253,25 @@ K fetch_lines(const u32* src, u32* dst, u32 first, u32 lanes) {
   if (threadIdx.x % 32 < lanes) asm volatile("ld.global.L2::256B.u32 %0, [%1];" : "=r"(v) : "l"(p));
   if (v) dst[0] = v;
 }
+
+// Each warp goes round `lines` lines of its own, storing a word to each, with so many additions between two stores.
+K round_of_lines(u32* dst, u32 lines, u32 between) {
+  u32 h = gid();
+#pragma unroll 1
+  for (u32 i = 0, line = 0; i < 2048; i++, line = line + 1 == lines ? 0 : line + 1) {
+#pragma unroll 1
+    for (u32 k = 0; k < between; k++) h = h * h + k;
+    dst[(gid() / 32 * lines + line) * 32 + threadIdx.x % 32] = h;
+  }
+}
+// Sums kept in global memory. Threads with the same x share one.
+K running_sums(const float* a, const float* x, float* sums, u32 along, u32 across) {
+  for (u32 k = 0; k < 1024; k++) sums[gid()] += a[gid() * across + k * along] * x[k];
+}
+// Each block stores one word, after reading so many from lines `pitch` words apart.
+K word_per_block(const u32* src, u32* dst, u32 reads, u32 pitch) {
+  u32 sum = 0;
+  for (u32 k = 0; k < reads; k++) sum += src[(k * blockDim.x + threadIdx.x) * pitch + blockIdx.x];
+  sum = __syncthreads_count(sum);
+  if (threadIdx.x == 0) dst[blockIdx.x] = sum;
+}

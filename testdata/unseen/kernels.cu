@@ -149,3 +149,113 @@ K segment_max(const u32* __restrict__ src, u32* dst, u32 length) {
   for (u32 d = 4; d; d /= 2) most = max(most, __shfl_xor_sync(~0u, most, d));
   if (threadIdx.x % 8 == 0) dst[gid() / 8] = most;
 }
+
+K layer_norm_warp(const float4* __restrict__ x, float4* __restrict__ y, u32 width) {
+  size_t first = size_t(gid() / 32) * width;
+  float sum = 0;
+  for (u32 i = threadIdx.x % 32; i < width; i += 32) { float4 v = x[first + i]; sum += v.x + v.y + v.z + v.w; }
+  float mean = warp_sum(sum) / (4 * width);
+  for (u32 i = threadIdx.x % 32; i < width; i += 32) {
+    float4 v = __ldcs(x + first + i);
+    y[first + i] = make_float4(v.x - mean, v.y - mean, v.z - mean, v.w - mean);
+  }
+}
+K quantise_rows(const float* __restrict__ x, signed char* __restrict__ q, float* __restrict__ scales) {
+  float v = x[gid()], most = fabsf(v);
+  for (u32 d = 16; d; d /= 2) most = fmaxf(most, __shfl_xor_sync(~0u, most, d));
+  q[gid()] = v > most / 2;
+  if (threadIdx.x % 32 == 0) scales[gid() / 32] = most;
+}
+K masked_fill(const u8* __restrict__ mask, const float* __restrict__ x, float* __restrict__ y, u32 plane) {
+  y[gid()] = mask[gid() % plane] & 1 ? x[gid()] : -1.0f;
+}
+K concatenate(const uint4* a, const uint4* b, uint4* dst, u32 left, u32 right) {
+  for (u32 i = threadIdx.x; i < left + right; i += blockDim.x)
+    dst[blockIdx.x * (left + right) + i] = i < left ? a[blockIdx.x * left + i] : b[blockIdx.x * right + i - left];
+}
+K pool_max(const float* __restrict__ src, float* __restrict__ dst, int w) {
+  int x = threadIdx.x, y = blockIdx.x * blockDim.y + threadIdx.y;
+  float most = 0;
+  for (int j = -1; j <= 1; j++)
+    for (int i = -1; i <= 1; i++) most = fmaxf(most, src[(blockIdx.y * w + max(2 * y + j, 0)) * w + max(2 * x + i, 0)]);
+  dst[(blockIdx.y * w / 2 + y) * (w / 2) + x] = most;
+}
+K causal_conv(const float* __restrict__ x, const float4* __restrict__ w, float* __restrict__ y, u32 length) {
+  size_t i = size_t(blockIdx.y) * length + gid();
+  float4 k = w[blockIdx.y];
+  y[i] = gid() < 3 ? 0 : fmaf(k.x, x[i - 3], fmaf(k.y, x[i - 2], fmaf(k.z, x[i - 1], k.w * x[i])));
+}
+K channel_sums(const float* __restrict__ x, float* sums, u32 batch, u32 plane) {
+  float sum = 0;
+  for (u32 b = 0; b < batch; b++)
+    for (u32 i = threadIdx.x; i < plane; i += blockDim.x) sum += x[(size_t(b) * gridDim.x + blockIdx.x) * plane + i];
+  sum = block_sum(sum);
+  if (threadIdx.x == 0) sums[blockIdx.x] = sum;
+}
+K stream_cells(const float* __restrict__ src, float* __restrict__ dst, int w, int h) {
+  int x = gid(), y = blockIdx.y;
+  for (int q = 0; q < 9; q++) dst[(q * h + y) * w + x] = src[(q * h + (y + h + q / 3 - 1) % h) * w + (x + w + q % 3 - 1) % w];
+}
+K red_cells(float* u, int w) {
+  int y = blockIdx.y * blockDim.y + threadIdx.y + 1, i = y * w + 2 * gid() + 1 + y % 2;
+  if (2 * gid() + 3 < w) u[i] = u[i - 1] + u[i + 1] + u[i - w] + u[i + w];
+}
+K interleave_complex(const double* __restrict__ re, const double* __restrict__ im, double* __restrict__ dst) {
+  dst[2 * gid()] = re[gid()], dst[2 * gid() + 1] = im[gid()];
+}
+K mesh_normals(const u32* __restrict__ corners, const float4* __restrict__ points, float4* __restrict__ normals) {
+  u32 near = gid() / 2;
+  float4 a = points[near + corners[3 * gid()]], b = points[near + corners[3 * gid() + 1]], c = points[near + corners[3 * gid() + 2]];
+  normals[gid()] = make_float4(a.x - b.x, b.y - c.y, c.z - a.z, a.w + b.w + c.w);
+}
+K route_tokens(const u32* __restrict__ order, const uint4* __restrict__ src, uint4* __restrict__ dst, u32 width) {
+  for (u32 i = threadIdx.x; i < width; i += blockDim.x) dst[size_t(blockIdx.x) * width + i] = src[size_t(order[blockIdx.x]) * width + i];
+}
+K weighted_columns(const __nv_bfloat162* __restrict__ w, const float* __restrict__ x, float* y, u32 width, u32 rows) {
+  float sum = 0;
+#pragma unroll 8
+  for (u32 r = blockIdx.y * rows; r < (blockIdx.y + 1) * rows; r++) sum += __low2float(__ldcs(w + size_t(r) * width + gid())) * x[r];
+  y[blockIdx.y * width + gid()] = sum;
+}
+K distances(const float* __restrict__ a, const float* __restrict__ b, float* __restrict__ dst, u32 n) {
+  __shared__ float ta[16][65], tb[16][65];
+  for (u32 k = threadIdx.x; k < 64; k += 16)
+    ta[threadIdx.y][k] = a[(blockIdx.y * 16 + threadIdx.y) * 64 + k], tb[threadIdx.y][k] = b[(blockIdx.x * 16 + threadIdx.y) * 64 + k];
+  __syncthreads();
+  float sum = 0;
+  for (u32 k = 0; k < 64; k++) sum += fabsf(ta[threadIdx.y][k] - tb[threadIdx.x][k]);
+  dst[(blockIdx.y * 16 + threadIdx.y) * n + gid()] = sum;
+}
+K radix4_stage(float2* x, u32 span) {
+  u32 i = gid() / span * 4 * span + gid() % span;
+  float2 a = x[i], b = x[i + span], c = x[i + 2 * span], d = x[i + 3 * span];
+  x[i] = make_float2(a.x + c.x, a.y + c.y), x[i + span] = make_float2(a.x - c.x, a.y - c.y);
+  x[i + 2 * span] = make_float2(b.x + d.x, b.y + d.y), x[i + 3 * span] = make_float2(b.y - d.y, d.x - b.x);
+}
+K pack_bits(const float* __restrict__ x, u32* __restrict__ bits) {
+  u32 word = __ballot_sync(~0u, x[gid()] > 0.5f);
+  if (threadIdx.x % 32 == 0) bits[gid() / 32] = word;
+}
+K luma_and_chroma(const uchar4* __restrict__ src, u8* __restrict__ luma, uchar2* __restrict__ chroma, u32 w) {
+  u32 x = gid(), y = blockIdx.y * blockDim.y + threadIdx.y;
+  uchar4 p = src[y * w + x];
+  luma[y * w + x] = p.x + p.y + p.z;
+  if (x % 2 == 0 && y % 2 == 0) chroma[y / 2 * (w / 2) + x / 2] = make_uchar2(p.x - p.y, p.z - p.y);
+}
+K repeat_heads(const uint4* __restrict__ src, uint4* __restrict__ dst, u32 head) {
+  dst[gid()] = src[gid() / head / 4 * head + gid() % head];
+}
+K tridiagonal_sweep(const float* __restrict__ a, const float* __restrict__ b, float* __restrict__ x, u32 length) {
+  u32 systems = gridDim.x * blockDim.x;
+  float carry = 0;
+  for (u32 k = 0; k < length; k++) x[k * systems + gid()] = carry = fmaf(a[k * systems + gid()], carry, b[k * systems + gid()]);
+  for (u32 k = length; k-- > 0;) x[k * systems + gid()] = carry = fmaf(-0.5f, carry, x[k * systems + gid()]);
+}
+K sum_slices(const float4* __restrict__ parts, float4* __restrict__ dst, u32 slices) {
+  float4 sum = {};
+  for (u32 s = 0; s < slices; s++) {
+    float4 v = __ldcg(parts + size_t(s) * gridDim.x * blockDim.x + gid());
+    sum = make_float4(sum.x + v.x, sum.y + v.y, sum.z + v.z, sum.w + v.w);
+  }
+  dst[gid()] = sum;
+}

@@ -1,10 +1,11 @@
 //! Stores to one sector that merge on their way to L2.
 //!
-//! An SM holds a few lines of stores back for a few dozen cycles. The shares are read off `testdata/caches`.
+//! An SM holds a few lines of stores back for about 30 cycles. The shares are read off `testdata/caches`.
 
 use warptally_core::{Kind, Space};
 
 use super::sample::{Event, Sample};
+use super::schedule::MEETING;
 
 /// The share that merges, by the lines that were written since the earlier store began.
 const BY_LINES: [(u32, f64); 4] = [(4, 0.97), (6, 0.8), (8, 0.45), (16, 0.04)];
@@ -27,43 +28,39 @@ struct Held {
     /// The sectors that a later store is likely to find, and those that it may.
     likely: u8,
     possible: u8,
-    joined: u8,
+    /// For each sector, how many of the same warp's stores have joined the first.
+    joined: [u8; 4],
+    /// Whether its warp stores the bytes that the warp before did. Such warps wait for the same loads, and keep step.
+    is_echo: bool,
 }
 
 /// For each of the sample's rows.
-pub fn merged(sample: &Sample) -> Vec<Merged> {
+pub fn merged(sample: &Sample, blocks_per_sm: u32) -> Vec<Merged> {
     let rows = &sample.rows.values;
     let is_store = Vec::from_iter(rows.iter().map(|row| (row.op.kind, row.op.space) == (Kind::Store, Space::Global)));
-    let (mut held, mut sums) =
-        (vec![None::<Held>; sample.lines.values.len()], vec![(0.0, Merged::default()); rows.len()]);
+    let mut held = vec![None::<Held>; sample.lines.values.len()];
+    let mut sums = vec![(0.0, Merged::default()); rows.len()];
     for event in sample.events.iter().filter(|event| is_store[event.row as usize]) {
-        let mut now = Held { last: *event, likely: event.sectors, possible: event.sectors, joined: 0 };
+        let mut now =
+            Held { last: *event, likely: event.sectors, possible: event.sectors, joined: [0; 4], is_echo: false };
         let (all, merged) = &mut sums[event.row as usize];
-        let sectors = |earlier: u8| f64::from((earlier & event.sectors).count_ones());
-        *all += sectors(0xF);
+        *all += f64::from(event.sectors.count_ones());
         if let Some(before) = held[event.line as usize] {
-            let (last, ticks) = (before.last, event.tick.abs_diff(before.last.tick));
-            let is_in_block = last.block == event.block;
-            // Other blocks' stores come at other times, but there may be any number of them to the same bytes.
-            if share(event.spread.into()) > 0.0
-                && if is_in_block { ticks <= MAX_TICKS } else { last.bytes == event.bytes }
-            {
-                merged.most += sectors(before.possible);
-                now.possible |= before.possible;
+            let (last, is_same_warp) = (before.last, before.last.warp == event.warp);
+            now.is_echo = (last.block, last.bytes) == (event.block, event.bytes) && (before.is_echo || !is_same_warp);
+            let most = possible_share(&before.last, event, blocks_per_sm);
+            merged.most += most * f64::from((before.possible & event.sectors).count_ones());
+            now.possible |= if most > 0.0 { before.possible } else { 0 };
+
+            let chance = likely_share(&before.last, event, sample, now.is_echo);
+            if chance > 0.0 {
+                now.likely |= before.likely;
+                for (sector, joined) in now.joined.iter_mut().enumerate() {
+                    let joins = (before.likely & event.sectors) >> sector & 1;
+                    *joined = before.joined[sector].saturating_add(joins * u8::from(is_same_warp && !now.is_echo));
+                    merged.likely += if *joined <= MAX_JOINING { chance * f64::from(joins) } else { 0.0 };
+                }
             }
-            let chance = match (is_in_block, last.warp == event.warp) {
-                (true, true) if ticks <= event.in_burst.into() => {
-                    now.joined = before.joined.saturating_add(1);
-                    if now.joined <= MAX_JOINING { share(ticks * u32::from(event.spread)) } else { 0.0 }
-                }
-                // Warps leave a barrier together, and drift apart with each request that they wait for.
-                (true, false) if ticks == 0 && event.spread <= 8 => {
-                    f64::from(sample.blocks[event.block as usize].longest_phase).powi(-2)
-                }
-                _ => 0.0,
-            };
-            merged.likely += chance * sectors(before.likely);
-            now.likely |= if chance > 0.0 { before.likely } else { 0 };
         }
         held[event.line as usize] = Some(now);
     }
@@ -72,6 +69,31 @@ pub fn merged(sample: &Sample) -> Vec<Merged> {
         most: most.max(likely) / all.max(1.0),
     };
     sums.into_iter().map(shares).collect()
+}
+
+/// How often a store finds the one before it on its line still held. Events come warp by warp.
+fn likely_share(before: &Event, event: &Event, sample: &Sample, is_echo: bool) -> f64 {
+    let ticks = event.tick.abs_diff(before.tick);
+    match (before.block == event.block, before.warp == event.warp) {
+        _ if is_echo && event.spread <= 8 => 1.0,
+        (true, true) if ticks <= event.in_burst.into() => share(ticks * u32::from(event.spread)),
+        // Warps leave a barrier together, and drift apart with each request that they wait for.
+        (true, false) if ticks == 0 && event.spread <= 8 => {
+            f64::from(sample.blocks[event.block as usize].longest_phase).powi(-2)
+        }
+        _ => 0.0,
+    }
+}
+
+/// The most often that it can.
+fn possible_share(before: &Event, event: &Event, blocks_per_sm: u32) -> f64 {
+    match event.block - before.block {
+        _ if share(event.spread.into()) == 0.0 => 0.0,
+        _ if before.bytes == event.bytes && (before.block, before.warp) != (event.block, event.warp) => 1.0,
+        0 => f64::from(event.tick.abs_diff(before.tick) <= MAX_TICKS),
+        distance if distance < blocks_per_sm => MEETING,
+        _ => 0.0,
+    }
 }
 
 fn share(lines: u32) -> f64 {

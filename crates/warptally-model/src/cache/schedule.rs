@@ -19,8 +19,11 @@ const TICK: f64 = 256.0;
 const MAX_SCATTER: f64 = 0.6;
 /// A straggler falls so many ticks behind with each of its first so many. On an H100, blocks of 72 requests took from 12
 /// to 40 µs, and those of 192 were within a fifth of each other.
-const STRAGGLING: (f64, f64) = (2.0, 64.0);
+const STRAGGLING: (f64, f64) = (3.0, 48.0);
 const EVENT_BITS: u32 = 26;
+/// The most of the later blocks that join a neighbour on its SM, which takes two places that come free together. An
+/// eighth was seen, where blocks waited for the same misses.
+pub const MEETING: f64 = 1.0 / 3.0;
 /// Sharing at one distance in the grid is put down to chance if it is less than one part in this many of all sharing.
 const RARE_DISTANCE: usize = 32;
 
@@ -184,6 +187,7 @@ fn together(sample: &Sample, sms: u64, wave: u64, launch: u64) -> Vec<u16> {
         if best.is_some() {
             votes.fill(0);
         }
+        let best = best.filter(|_| u64::from(block) < wave || fraction(u64::from(block) | 1 << 58) < MEETING);
         let sm = best.or_else(|| in_turn.find(|&sm| room[sm] > 0)).expect("a wave has room for its blocks");
         room[sm] -= 1;
         placed.push(sm as u16);

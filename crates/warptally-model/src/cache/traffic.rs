@@ -106,7 +106,7 @@ pub fn traffic(demand: &Demand) -> Vec<Traffic> {
     let (scaling, pace) = (Scaling::new(demand), Pace::of(demand));
     let scenarios = Scenario::all(demand, pace);
     let earliest = if pace == Pace::Memory { earliest_ticks(demand.sample, scenarios[0].crowding) } else { Vec::new() };
-    let merged = merged(demand.sample);
+    let merged = merged(demand.sample, demand.occupancies[0].blocks_per_sm);
     let outcomes: Vec<Outcome> =
         scenarios.par_iter().flat_map_iter(|scenario| simulate(demand, &scaling, scenario, &earliest)).collect();
     let buffers = (0..demand.launch.buffers.len() as u32).map(Some).chain([None]);
