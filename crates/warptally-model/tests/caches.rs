@@ -111,7 +111,7 @@ fn each_sm_loads_a_small_table_once() {
 }
 
 #[test]
-fn a_hit_in_l1_is_the_less_certain_the_more_came_in_between() {
+fn lines_that_were_used_twice_crowd_out_those_that_wait_for_their_second_use() {
     let read_twice = |lines: u64| {
         let bytes = 32 * MIB;
         let kernel = Kernel::new((bytes / 1024 / lines, 1), &[bytes; 2], move |warp| {
@@ -125,9 +125,10 @@ fn a_hit_in_l1_is_the_less_certain_the_more_came_in_between() {
         run(kernel, CacheState::Cold).buffers[0].l2_read_bytes
     };
     let (near, far) = (read_twice(1), read_twice(8));
-    assert_eq!((near.expected, far.expected), (32 * MIB, 32 * MIB));
+    assert_eq!(near.expected, 32 * MIB);
     assert_mib(near.high, 32.0..=36.0);
-    // An H100 lost a third of these hits.
+    // An H100 lost a third of these hits, though all the lines in between fit in L1.
+    assert_mib(far.expected, 35.0..=46.0);
     assert_mib(far.high, 42.5..=56.0);
 }
 

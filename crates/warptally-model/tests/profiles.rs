@@ -1,7 +1,7 @@
 //! Profiles: finding, reading and checking them.
 
 use warptally_core::{CacheState, Counter, Dim3, Gpu, Launch, Resources};
-use warptally_model::calibration::{BAND_START, FitError, check_family, fit, probes};
+use warptally_model::calibration::{BAND_START, FitError, L2_SHARE, check_family, fit, probes};
 use warptally_model::{Options, Profile};
 
 use crate::kernel::{Kernel, MIB};
@@ -98,7 +98,7 @@ fn a_stored_profile_stays_readable() {
     );
 }
 
-/// Calibrating the model itself must give its profile back, with one partition and with two.
+/// With one partition and with two.
 #[test]
 fn the_band_that_calibration_reads_is_the_models() {
     for name in ["l4", "h100"] {
@@ -108,7 +108,7 @@ fn the_band_that_calibration_reads_is_the_models() {
             let prediction = Kernel::reread(bytes).predict_on(&profile, &Options::default()).unwrap();
             prediction.buffers[0].ledger.refetched as f64 / (3 * bytes) as f64
         };
-        let start = BAND_START[profile.l2_partitions as usize - 1];
+        let start = L2_SHARE * BAND_START[profile.l2_partitions as usize - 1];
         let (before, after) = (lost(0.98 * start), lost(1.02 * start));
         assert!(before < 0.05 && 0.05 < after, "{name}: {before} to {after}");
     }

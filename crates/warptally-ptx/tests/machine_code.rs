@@ -9,7 +9,7 @@ use crate::oracle::{ARCHITECTURES, assemble, compare};
 use crate::support::{Suite, read};
 
 /// A kernel with one of these cannot be assembled for sm_80.
-const TOO_NEW: [&str; 4] = ["add.rn.bf16", "mul.rn.bf16", "e4m3x2", "e5m2x2"];
+const TOO_NEW: [&str; 5] = ["add.rn.bf16", "mul.bf16x2", "mul.rn.bf16", "e4m3x2", "e5m2x2"];
 
 fn check(folder: &str, sm: u32) -> Vec<String> {
     let (suite, mut ptx) = (Suite::load(folder), read(&format!("{folder}/kernels.ptx")));

@@ -4,6 +4,7 @@ mod classes;
 mod constants;
 mod control;
 mod faults;
+mod hints;
 mod instructions;
 mod loops;
 mod machine_code;

@@ -13,7 +13,7 @@ use warptally_model::{Options, Profile, calibration, predict};
 use warptally_ptx::{Module, Purpose};
 
 /// The folder, the GPU, and its number of launches.
-const SETS: [(&str, &str, usize); 9] = [
+const SETS: [(&str, &str, usize); 12] = [
     ("ground-truth", "h100", 122),
     ("ground-truth", "h200", 122),
     ("further", "h100", 28),
@@ -21,6 +21,9 @@ const SETS: [(&str, &str, usize); 9] = [
     ("write-back", "h100", 69),
     ("local", "h100", 27),
     ("local-held-out", "h100", 17),
+    ("caches", "h100", 255),
+    ("patterns", "h100", 41),
+    ("unseen", "h100", 20),
     ("production", "h100", 10),
     ("production", "h200", 10),
 ];
@@ -100,55 +103,40 @@ fn the_streams_that_saturate_dram() {
     assert_eq!(score("write-back", "h100").shortfalls(), known);
 }
 
+/// The cases among some misses.
+fn cases_of(misses: &[String]) -> Vec<&str> {
+    let mut cases = Vec::from_iter(misses.iter().filter_map(|miss| miss.split(' ').next()));
+    cases.dedup();
+    cases
+}
+
+/// Doubts cover both: ptxas merges the loads of one, and the other polls.
 #[test]
-fn the_production_patterns() {
-    let on_both = [
-        "both_arms/16384 l1tex__t_requests_pipe_lsu_mem_global_op_ld.sum",
-        "both_arms/16384 l1tex__t_sectors_pipe_lsu_mem_global_op_ld.sum",
-        "long_rows/128kib dram__bytes_read.sum",
-        "streamed_table/8x1024 dram__bytes_read.sum",
-        "locked_add/64 l1tex__t_requests_pipe_lsu_mem_global_op_atom.sum",
-        "locked_add/64 l1tex__t_sectors_pipe_lsu_mem_global_op_atom.sum",
-        "locked_add/64 smsp__sass_l1tex_data_pipe_lsu_wavefronts_mem_shared_op_ld.sum",
-        "locked_add/64 smsp__sass_l1tex_data_pipe_lsu_wavefronts_mem_shared_op_st.sum",
-        "locked_add/64 l1tex__m_xbar2l1tex_read_sectors.sum",
-        "prefetching/1024 dram__bytes_read.sum",
-    ];
-    assert_eq!(score("production", "h200").misses, on_both);
-    let (known, others): (Vec<_>, Vec<_>) =
-        score("production", "h100").misses.into_iter().partition(|miss| on_both.contains(&miss.as_str()));
-    assert_eq!(known, on_both);
-    assert_eq!(
-        others,
-        ["register_tiles/4096 dram__bytes_write.sum", "register_tiles/4096 drain.dram__bytes_write.sum"]
-    );
+fn the_production_patterns_pass_on_both_gpus() {
+    for device in ["h100", "h200"] {
+        assert_eq!(cases_of(&score("production", device).misses), ["both_arms/16384", "locked_add/64"]);
+        for source in [MachineSource::Nowhere, MachineSource::Ptxas(Vec::new())] {
+            let truth = load("production", device, source);
+            for (entry, readings) in truth.cases() {
+                let judgement = truth.judge(&truth.model(entry).prediction, readings);
+                assert_eq!(Vec::from_iter(judgement.differing()), [], "{} on the {device}", entry.name());
+            }
+        }
+    }
 }
 
 #[test]
-fn the_machine_code_misses_nothing_in_four_sets() {
-    for folder in ["ground-truth", "further", "held-out", "write-back"] {
+fn the_machine_code_misses_nothing_in_six_sets() {
+    for folder in ["ground-truth", "further", "held-out", "write-back", "patterns", "unseen"] {
         let Some(misses) = misses_of_machine_code(folder) else { return };
         assert_eq!(misses, [""; 0]);
     }
 }
 
 #[test]
-fn the_machine_code_of_the_production_patterns() {
-    let Some(misses) = misses_of_machine_code("production") else { return };
-    let mut cases = Vec::from_iter(misses.iter().filter_map(|miss| miss.split('/').next()));
-    cases.dedup();
-    assert_eq!(cases, ["long_rows", "streamed_table", "locked_add", "register_tiles", "prefetching"]);
-    assert!(misses.iter().all(|miss| miss.starts_with("locked_add") || miss.contains("dram__")), "{misses:?}");
-}
-
-#[test]
-fn a_lock_that_one_thread_takes_for_its_block_is_a_polling_loop() {
-    for (device, source) in [("h100", MachineSource::Ptxas(Vec::new())), ("h200", MachineSource::Nowhere)] {
-        let truth = load("production", device, source);
-        let (entry, readings) = truth.cases().find(|(entry, _)| entry.name() == "locked_add/64").unwrap();
-        let judgement = truth.judge(&truth.model(entry).prediction, readings);
-        assert_eq!(Vec::from_iter(judgement.differing()), []);
-    }
+fn the_machine_code_of_the_experiments_on_the_caches() {
+    let Some(misses) = misses_of_machine_code("caches") else { return };
+    assert_eq!(cases_of(&misses), ["fetch_size/1024+0/256/before"]);
 }
 
 #[test]

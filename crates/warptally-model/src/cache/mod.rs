@@ -15,4 +15,5 @@ mod traffic;
 mod waits;
 
 pub use sample::{BlockSample, Sample, Sampler, Touch};
+pub use scenario::L2_SHARE;
 pub use traffic::{Demand, Traffic, traffic};

@@ -46,13 +46,18 @@ impl Pace {
 /// The lines that an SM's warps ask for with one scattered load each, as a share of those that its L1 holds.
 pub fn crowding(&Demand { totals, launch, profile, occupancies, .. }: &Demand) -> f64 {
     let loads = totals.rows.iter().filter(|(row, _)| uses_l1(row) && row.op.space == Space::Global);
-    let all: u64 = loads.clone().map(|(_, it)| it.cost[Count::Requests]).sum();
-    // Each sector of a scattered request is taken to lie in a line of its own. Rare ones crowd nothing.
-    let lines = loads.map(|(_, it)| {
-        let [requests, sectors, ideal] = [Count::Requests, Count::Units, Count::IdealUnits].map(|count| it.cost[count]);
-        if requests >= all / 8 && sectors > 2 * ideal { sectors as f64 / requests as f64 } else { 0.0 }
-    });
+    let (mut all, mut scattered, mut lines) = (0.0, 0.0, 0.0);
+    for (_, it) in loads {
+        let [requests, sectors, ideal] =
+            [Count::Requests, Count::Units, Count::IdealUnits].map(|count| it.cost[count] as f64);
+        all += requests;
+        // Each sector of a scattered request is taken to lie in a line of its own.
+        if sectors > 2.0 * ideal {
+            (scattered, lines) = (scattered + requests, lines + sectors);
+        }
+    }
     let blocks = launch.grid.count().div_ceil(profile.multiprocessors.into()).min(occupancies[0].blocks_per_sm.into());
     let warps = blocks * launch.warps_per_block() as u64;
-    lines.fold(0.0, f64::max) * (warps * LINE_BYTES) as f64 / f64::from(occupancies[0].l1_bytes)
+    // Rare ones crowd nothing.
+    lines / f64::max(scattered, all / 4.0).max(1.0) * (warps * LINE_BYTES) as f64 / f64::from(occupancies[0].l1_bytes)
 }

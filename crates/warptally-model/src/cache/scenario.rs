@@ -1,10 +1,15 @@
 //! What cannot be known from a trace, as a few ways that the launch might go. Ranges span them.
 
+use warptally_core::Space;
+
 use super::Demand;
 use super::backlog::backlog;
 use super::pace::{Pace, crowding};
 use crate::Occupancy;
 
+/// The share of `l2_useful_bytes` for clean lines. That size is calibrated on blocks that keep step, which lose less
+/// than most launches do.
+pub const L2_SHARE: f64 = 0.95;
 /// How many misses in its set any write-back takes. With it, L2 keeps dirty lines as if it had its `l2_useful_bytes`.
 const WRITE_BACK_WAIT: f64 = 0.8;
 
@@ -42,6 +47,8 @@ pub struct Scenario {
     /// turn. Such a kernel fills the load and store pipe, so some warps run while the others stall. The expected share
     /// was fitted to `testdata/local`.
     pub unevenness: f64,
+    /// Whether a hit comes only once its warp has had the miss before it.
+    pub waits: bool,
     /// The share of the warps that memory keeps waiting far longer than the others.
     pub stragglers: f64,
     /// Whether a warp's consecutive requests reach the caches together.
@@ -81,6 +88,7 @@ impl Scenario {
             scatter,
             drift: 2.0,
             unevenness: 0.8,
+            waits: false,
             stragglers: 0.0,
             bursts: true,
             stores_leave: StoresLeave::WholeSectors,
@@ -89,7 +97,7 @@ impl Scenario {
             in_flight: 1.5,
             crowding: crowding(demand),
             l1_share: 0.92,
-            l2_share: 0.95,
+            l2_share: L2_SHARE,
             dirty_share: 1.0,
             partial_lines: 2.2,
             partitions: profile.l2_partitions,
@@ -98,8 +106,8 @@ impl Scenario {
     }
 
     /// The expected scenario, then the others.
-    pub fn all(demand: &Demand, pace: Pace) -> Vec<Self> {
-        let (&Demand { profile, occupancies, .. }, backlog) = (demand, backlog(demand));
+    pub fn all(demand: &Demand) -> Vec<Self> {
+        let (&Demand { profile, occupancies, .. }, pace, backlog) = (demand, Pace::of(demand), backlog(demand));
         let expected = Self::expected(demand, pace, backlog);
         let optimistic = Self {
             placement: Placement::Together,
@@ -122,6 +130,7 @@ impl Scenario {
             scatter: 2.0,
             drift: 8.0,
             unevenness: 0.0,
+            waits: pace == Pace::Memory,
             stragglers: if pace == Pace::Memory { 0.125 } else { 0.0 },
             bursts: false,
             stores_leave: StoresLeave::Nothing,
@@ -135,16 +144,13 @@ impl Scenario {
             ..expected
         };
         let mut all = vec![expected, optimistic, pessimistic];
-        if expected.crowding > 0.5 {
-            // Warps that all take their turn push each other's lines out, where a quick one would still find its own.
-            all.push(Self {
-                stagger: 0.0,
-                scatter: 0.0,
-                drift: 1.0,
-                stragglers: 0.0,
-                l2_share: expected.l2_share,
-                ..pessimistic
-            });
+        // Warps that all take their turn push each other's lines out, where a quick one would still find its own.
+        let in_step = Self { stagger: 0.0, scatter: 0.0, stragglers: 0.0, waits: false, ..pessimistic };
+        if demand.totals.rows.keys().any(|row| row.op.space == Space::Local) {
+            // In `testdata/local`, frames that took a quarter of L1 already lost lines.
+            all.push(Self { l1_share: 0.3, ..in_step });
+        } else if expected.crowding > 0.5 {
+            all.push(Self { drift: 1.0, l2_share: expected.l2_share, ..in_step });
         }
         all.extend(occupancies[1..].iter().map(|&occupancy| Self { occupancy, ..expected }));
         if !profile.measured {

@@ -10,6 +10,7 @@ use super::Demand;
 use super::sample::Sample;
 use super::scenario::{Placement, Scenario};
 use super::simulate::uses_l1;
+use super::waits::earliest_ticks;
 use crate::hash::{deal, fraction, mix};
 use crate::plan::Window;
 
@@ -37,13 +38,8 @@ pub struct Schedule {
 }
 
 impl Schedule {
-    /// The sample holds the windows one after another, as far as it had room. `earliest` is empty, or has a tick for each
-    /// event.
-    pub fn new(
-        &Demand { sample, launch, windows, is_partly_ordered, .. }: &Demand,
-        scenario: &Scenario,
-        earliest: &[u32],
-    ) -> Self {
+    /// The sample holds the windows one after another, as far as it had room.
+    pub fn new(&Demand { sample, launch, windows, is_partly_ordered, .. }: &Demand, scenario: &Scenario) -> Self {
         let (blocks, wave) = (launch.grid.count(), scenario.occupancy.wave as usize);
         let (per_sm, sms) =
             (scenario.occupancy.blocks_per_sm as usize, wave / scenario.occupancy.blocks_per_sm as usize);
@@ -55,6 +51,7 @@ impl Schedule {
             (sample.events.iter().zip(0..), sample.invalidations.iter().zip(sample.events.len() as u64..).peekable());
         let mut starts = Vec::with_capacity(sample.blocks.len() + 1);
         let mut first_ends = Vec::new();
+        let earliest = if scenario.waits { earliest_ticks(sample, scenario.crowding) } else { Vec::new() };
         let max_idle = scenario.unevenness * local_share(sample);
         for (number, block) in sample.blocks.iter().enumerate() {
             let mut next = free.peek_mut().expect("a wave has a block");

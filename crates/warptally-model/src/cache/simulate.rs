@@ -43,7 +43,7 @@ pub fn uses_l1(row: &SiteRow) -> bool {
 }
 
 /// The expected outcome and, if windows differ, those if each gap goes as its quieter and as its busier neighbour.
-pub fn simulate(demand: &Demand, scaling: &Scaling, scenario: &Scenario, earliest: &[u32]) -> Vec<Outcome> {
+pub fn simulate(demand: &Demand, scaling: &Scaling, scenario: &Scenario) -> Vec<Outcome> {
     let &Demand { sample, launch, profile, .. } = demand;
     let weight = sample.sampler.weight();
     let l1_lines = f64::from(scenario.occupancy.l1_bytes) * scenario.l1_share / (LINE_BYTES * weight) as f64;
@@ -57,7 +57,7 @@ pub fn simulate(demand: &Demand, scaling: &Scaling, scenario: &Scenario, earlies
     };
     sample.lines.values.iter().for_each(|&address| gpu.l2.add_line(address));
 
-    let schedule = Schedule::new(demand, scenario, earliest);
+    let schedule = Schedule::new(demand, scenario);
     let mut variants = Vec::new();
     for number in 0..if launch.cache == CacheState::Warm { 2 } else { 1 } {
         if number > 0 {

@@ -5,16 +5,14 @@
 use std::collections::BTreeMap;
 
 use rayon::prelude::*;
-use warptally_core::{CacheState, Kind, Launch, Placement, SECTOR_BYTES, Space};
+use warptally_core::{CacheState, Kind, L2Hint, Launch, Placement, SECTOR_BYTES, Space};
 
 use super::counts::{Counts, Sectors};
 use super::merging::{Merged, merged};
-use super::pace::Pace;
 use super::sample::Sample;
 use super::scaling::Scaling;
 use super::scenario::Scenario;
 use super::simulate::{Deviations, Outcome, simulate, uses_l1};
-use super::waits::earliest_ticks;
 use crate::count::{SiteRow, Tally};
 use crate::extrapolate::Totals;
 use crate::footprint::{Extent, Side, Sides};
@@ -103,12 +101,10 @@ pub struct RowTraffic {
 
 /// One for each buffer, then one for local memory and a module's variables.
 pub fn traffic(demand: &Demand) -> Vec<Traffic> {
-    let (scaling, pace) = (Scaling::new(demand), Pace::of(demand));
-    let scenarios = Scenario::all(demand, pace);
-    let earliest = if pace == Pace::Memory { earliest_ticks(demand.sample, scenarios[0].crowding) } else { Vec::new() };
+    let (scaling, scenarios) = (Scaling::new(demand), Scenario::all(demand));
     let merged = merged(demand.sample, demand.occupancies[0].blocks_per_sm);
     let outcomes: Vec<Outcome> =
-        scenarios.par_iter().flat_map_iter(|scenario| simulate(demand, &scaling, scenario, &earliest)).collect();
+        scenarios.par_iter().flat_map_iter(|scenario| simulate(demand, &scaling, scenario)).collect();
     let buffers = (0..demand.launch.buffers.len() as u32).map(Some).chain([None]);
     buffers.map(|buffer| Account::new(demand, &outcomes, &merged, buffer).traffic()).collect()
 }
@@ -214,21 +210,25 @@ impl<'a> Account<'a> {
         self.rows.iter().filter(|(row, ..)| wanted(row)).map(|(_, sectors, _)| *sectors * SECTOR).sum()
     }
 
-    /// The bytes at L1 of which the sample cannot speak: their rows came after it, or it has too few blocks.
-    fn unknown_bytes(&self, wanted: impl Fn(&SiteRow) -> bool) -> f64 {
-        let Demand { sample, sampled, launch, occupancies, .. } = self.demand;
+    /// Whether the sample has too few blocks for the caches to settle.
+    fn is_short(&self) -> bool {
+        let Demand { sample, launch, occupancies, .. } = self.demand;
         let waves = if self.demand.is_partly_ordered { 1 } else { 2 };
-        let is_short = (sample.blocks.len() as u64) < launch.grid.count().min(waves * occupancies[0].wave);
-        self.l1_bytes(|row| wanted(row) && (is_short || sampled.ordered(row) == 0)).high
+        (sample.blocks.len() as u64) < launch.grid.count().min(waves * occupancies[0].wave)
     }
 
-    /// Whether late trips, which the sample lacks, may come back to data that L2 has or has not dropped.
-    fn depends_on_late_trips(&self) -> bool {
+    /// The bytes at L1 of which the sample cannot speak: all of them if it `is_short`, else those of rows that came after it.
+    fn unknown_bytes(&self, is_short: bool, wanted: impl Fn(&SiteRow) -> bool) -> f64 {
+        self.l1_bytes(|row| wanted(row) && (is_short || self.demand.sampled.ordered(row) == 0)).high
+    }
+
+    /// Whether L2 keeps this buffer's data, in whatever order the launch comes back to it.
+    fn is_sure_to_stay(&self) -> bool {
         let Demand { needed, profile, .. } = self.demand;
         let size = |needed: &Needed| needed.extent.fetched_bytes as f64 + needed.more;
         let footprint: f64 = needed.iter().map(|sides| size(&sides.read) + size(&sides.written)).sum();
-        self.demand.is_partly_ordered
-            && (self.buffer.is_none() || footprint > SURE_TO_STAY * profile.l2_useful_bytes as f64)
+        let drops_early = self.rows.iter().any(|(row, ..)| row.op.hints.l2 == L2Hint::EvictFirst);
+        self.buffer.is_some() && !drops_early && footprint <= SURE_TO_STAY * profile.l2_useful_bytes as f64
     }
 
     /// The sampling error of a count, in bytes. It grows with the launch as the count does.
@@ -267,7 +267,8 @@ impl<'a> Account<'a> {
         let margin =
             MECHANISM_ERROR * (missed.expected - distinct).max(0.0).min(asked.expected - missed.expected).max(0.0);
         missed = missed.widened(margin, margin);
-        let unknown = if self.demand.is_partly_ordered { asked.high } else { self.unknown_bytes(wanted) };
+        let unknown =
+            if self.demand.is_partly_ordered { asked.high } else { self.unknown_bytes(self.is_short(), wanted) };
         let slack = asked.high / asked.expected.max(1.0) - 1.0;
         missed = missed.widened(unknown + slack.max(0.0) * missed.low, unknown + more + slack.max(0.0) * missed.high);
         let bounded = missed.within(min.min(asked.low), asked.high);
@@ -304,9 +305,10 @@ impl<'a> Account<'a> {
         self.rows.iter().enumerate().map(row).collect()
     }
 
-    /// What is left of a row's stores after those to the same sector have merged on their way to L2.
+    /// What is left of a row's stores after those to the same sector have merged on their way to L2. If none was
+    /// sampled, any may have.
     fn stores(&self, asked: Span, number: Option<usize>) -> Span {
-        let Merged { likely, most } = number.map(|number| self.merged[number]).unwrap_or_default();
+        let Merged { likely, most } = number.map_or(Merged { likely: 0.0, most: 1.0 }, |number| self.merged[number]);
         Span { expected: asked.expected * (1.0 - likely), low: asked.low * (1.0 - most), high: asked.high }
     }
 
@@ -407,7 +409,8 @@ impl<'a> Account<'a> {
             + line_error(dram.fills + dram.unasked, self.weight)
             + atomics * dram.refetched / 3.0
             + self.demand.needed_error * dram.first_read;
-        let unknown = self.unknown_bytes(SiteRow::reads);
+        let is_short = self.is_short() && !(self.is_sure_to_stay() && self.demand.launch.cache == CacheState::Cold);
+        let unknown = self.unknown_bytes(is_short, SiteRow::reads);
         let overfetch =
             if profile.is_well_known() { 2 * spared } else { read.fetched_bytes - read.sector_bytes } as f64;
         let replacement = REPLACEMENT_ERROR * (over(&|dram| dram.refetched).high - dram.refetched).min(dram.refetched);
@@ -418,7 +421,7 @@ impl<'a> Account<'a> {
             error + more + replacement + unknown * f64::from(profile.fetch_bytes) / SECTOR,
         );
         // Late trips may hit every time, or miss every time.
-        let is_open = self.depends_on_late_trips();
+        let is_open = self.demand.is_partly_ordered && !self.is_sure_to_stay();
         let pieces = read.fetched_bytes.max(1) as f64 / read.sector_bytes.max(1) as f64;
         let [all_reads, all_writes] = [SiteRow::reads, SiteRow::writes].map(|side| self.l1_bytes(side));
         let open = |all: f64, first: f64| if is_open { (all - first).max(0.0) } else { 0.0 };
@@ -439,7 +442,7 @@ impl<'a> Account<'a> {
         // An upload's lines may still be dirty.
         let uploaded = if profile.is_well_known() { uploaded.expected } else { uploaded.high };
         let (fewer, more) = self.needed_range(Side::Written);
-        let up = error + more + more_writes + self.unknown_bytes(SiteRow::writes) + uploaded;
+        let up = error + more + more_writes + self.unknown_bytes(is_short, SiteRow::writes) + uploaded;
         let down = error + fewer + open(dram.rewritten, 0.0) + dram.drain_fills / 2.0;
         let all_dirty: f64 =
             self.outcomes[0].counts.iter().map(|counts| counts[Sectors::LeftDirty] * self.weight).sum();

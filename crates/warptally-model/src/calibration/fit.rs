@@ -7,8 +7,7 @@ use crate::{Profile, ProfileError};
 
 /// The capacity band is taken to start where this share of what is re-read comes from DRAM again.
 const LOST: f64 = 0.05;
-/// Where the modelled L2's band starts, as a share of `l2_useful_bytes`, with one partition and with two.
-/// A test holds these to the model.
+/// Where the modelled L2's band starts, as a share of its size, with one partition and with two. A test holds these to the model.
 #[doc(hidden)]
 pub const BAND_START: [f64; 2] = [0.98, 0.637];
 /// The least noise that a profile allows for, however quiet the GPU was.

@@ -4,6 +4,8 @@ mod family;
 mod fit;
 mod probes;
 
+#[doc(hidden)]
+pub use crate::cache::L2_SHARE;
 pub use fit::{BAND_START, FitError, check_family, fit};
 pub use probes::probes;
 
