@@ -55,7 +55,7 @@ pub enum Policy {
     Plain,
     /// `.nc`.
     ReadOnly,
-    /// `prefetch`, as a load of one byte that brings its piece into L2 and no further.
+    /// `prefetch`, as a load of one byte that gets no further than L2.
     Prefetch,
     /// `.volatile`, `.cv`, `.wt`, and accesses with a memory order: they pass L1 and cannot race.
     Coherent,

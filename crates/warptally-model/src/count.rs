@@ -37,6 +37,11 @@ impl SiteRow {
         self.op.kind != Kind::Store
     }
 
+    /// Whether its warp waits for data.
+    pub fn loads(&self) -> bool {
+        self.op.kind == Kind::Load && !self.op.is_prefetch()
+    }
+
     pub fn writes(&self) -> bool {
         self.op.kind != Kind::Load
     }

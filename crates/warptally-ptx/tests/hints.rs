@@ -4,11 +4,11 @@ use warptally_core::{Executor, FetchHint, Hints, Kind, L1Hint, L2Hint, Memory, P
 use warptally_ptx::{Kernel, Purpose};
 
 use crate::oracle::assemble;
-use crate::support::{kernel, launch, module, run};
+use crate::support::{kernel, launch, module, run, run_blocks};
 
 /// As PTX and, if NVIDIA's tools are there, as machine code.
 fn both_forms(body: &str) -> impl Iterator<Item = Kernel> {
-    let machine = assemble(&module("", body).replace(".target sm_90 ", "\n.target sm_90\n"), 90);
+    let machine = assemble(&module("", body).replace(".target sm_90 ", "\n.target sm_90\n").replace("; ", ";\n"), 90);
     [kernel("", body)].into_iter().chain(machine.map(|listing| listing.kernel("k").unwrap()))
 }
 
@@ -44,6 +44,15 @@ fn a_prefetch_past_the_buffer_is_no_fault() {
         let requests = Vec::from_iter(run.blocks[0].warps[0].0.iter().map(|it| (it.op.policy, it.mask)));
         assert_eq!(requests, [(Policy::Prefetch, 0xFFFF)]);
     }
+}
+
+#[test]
+fn a_long_loop_of_prefetches_ends_at_the_buffers_end() {
+    let body = "mov.u64 %d0, %own; mov.u32 %r0, 0;
+                LOOP: prefetch.global.L2 [%d0]; add.u64 %d0, %d0, 128; add.u32 %r0, %r0, 1;
+                setp.lt.u32 %p0, %r0, 400000; @%p0 bra LOOP;";
+    let run = run_blocks(&kernel("", body), &launch(1, 32), Purpose::Traffic, [0]).unwrap();
+    assert_eq!(run.blocks[0].warps[0].0.len(), 8);
 }
 
 #[test]

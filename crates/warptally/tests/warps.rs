@@ -81,7 +81,10 @@ fn the_trace_has_each_kind_of_access_and_synchronisation() {
     ];
     assert_eq!(ops, expected);
     let syncs: Vec<_> = warp.syncs.iter().map(|sync| (sync.before, sync.kind)).collect();
-    assert_eq!(syncs, [(4, SyncKind::Block), (8, SyncKind::Fence), (9, SyncKind::Warp(u32::MAX))]);
+    assert_eq!(
+        syncs,
+        [(4, SyncKind::Block), (8, SyncKind::Fence), (8, SyncKind::InvalidateL1), (9, SyncKind::Warp(u32::MAX))]
+    );
     let starts = [0, 1, 3].map(|index| trace.address(&warp.accesses[index], 0));
     assert_eq!(starts, [0, 16 + 256, 16 + 128], "static arrays are aligned to 16, and the dynamic part follows them");
 }

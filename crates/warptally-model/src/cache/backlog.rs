@@ -3,7 +3,7 @@
 //! DRAM serves reads first. The constants are read off the 69 streams of `testdata/write-back`, on an H100, so it is
 //! modelled for that architecture alone.
 
-use warptally_core::{Kind, Placement, WARP_SIZE};
+use warptally_core::{Placement, WARP_SIZE};
 
 use super::Demand;
 use super::l2::WAYS;
@@ -41,7 +41,7 @@ pub fn backlog(demand: &Demand) -> f64 {
 /// Each resident warp waits for one burst of loads, and each of their bytes needs a place in L1.
 fn reads_in_flight(demand: &Demand, read: f64) -> f64 {
     let Demand { sample, launch, profile, occupancies, .. } = demand;
-    let loads = sample.events.iter().filter(|event| sample.rows.values[event.row as usize].op.kind == Kind::Load);
+    let loads = sample.events.iter().filter(|event| sample.rows.values[event.row as usize].loads());
     let sampled: f64 = loads.filter(|event| event.in_burst == 0).map(|event| 1.0 / f64::from(event.spread)).sum();
     let bursts_per_block = sampled * sample.sampler.weight() as f64 / sample.blocks.len() as f64;
     let bursts_per_warp = (bursts_per_block / launch.block.count().div_ceil(WARP_SIZE as u64) as f64).max(1.0);

@@ -4,7 +4,7 @@
 //! copy on its own side. A set holds only so many dirty lines, and fewer still with partly written sectors. A clean line
 //! marked `evict_first` is replaced before any other, and a few marked `evict_last` after all others.
 
-use warptally_core::{FetchHint, L2Hint};
+use warptally_core::{FetchHint, Hints, L2Hint};
 
 use super::counts::{Counts, Sectors};
 use super::scenario::Scenario;
@@ -61,10 +61,17 @@ pub struct Line {
 /// Who asks L2 for something.
 #[derive(Clone, Copy)]
 pub struct Client {
-    pub row: u32,
-    pub partition: u32,
-    pub hint: L2Hint,
-    pub fetch: FetchHint,
+    row: u32,
+    partition: u32,
+    hint: L2Hint,
+    fetch: FetchHint,
+}
+
+impl Client {
+    #[inline]
+    pub fn new(row: u32, sm: u32, hints: Hints) -> Self {
+        Self { row, partition: sm % 2, hint: hints.l2, fetch: hints.fetch }
+    }
 }
 
 pub struct L2 {
@@ -173,7 +180,7 @@ impl L2 {
 
         let before = *self.touch(home, line, client.hint);
         let (state, counts) = (&mut self.lines[line as usize], &mut self.counts[client.row as usize]);
-        counts.add(Sectors::NewLines, u8::from(state.read | state.written == 0));
+        counts.add(Sectors::NewLines, u8::from(state.read | state.written | state.unasked == 0));
         state.bytes = if before.partial() == 0 { bytes } else { state.bytes | bytes };
         let way = &mut self.sets[home][0];
         way.valid |= whole_sectors(state.bytes);

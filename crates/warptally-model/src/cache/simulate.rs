@@ -120,8 +120,8 @@ impl Gpu<'_> {
     fn access(&mut self, event: &Event, sm: u16) {
         let &Event { line, sectors, .. } = event;
         let row = &self.sample.rows.values[event.row as usize];
-        let hints = if self.scenario.obeys_hints { row.op.hints } else { Hints::NONE };
-        let client = Client { row: event.row, partition: u32::from(sm % 2), hint: hints.l2, fetch: hints.fetch };
+        let hints = self.hints(row);
+        let client = Client::new(event.row, sm.into(), hints);
         let counts = &mut self.l2.counts[event.row as usize];
         counts.add(Sectors::Seen, sectors);
         // A touch with no sectors is the second line of `.L2::256B`.
@@ -153,6 +153,10 @@ impl Gpu<'_> {
             }
         }
         self.l2.write(client, line, bytes, is_atomic, self.is_on_host(row));
+    }
+
+    fn hints(&self, row: &SiteRow) -> Hints {
+        if self.scenario.obeys_hints { row.op.hints } else { Hints::NONE }
     }
 
     fn is_on_host(&self, row: &SiteRow) -> bool {
@@ -191,12 +195,8 @@ impl Gpu<'_> {
             }
             let number = bounds.partition_point(|&bound| bound < fraction(index as u64) * total);
             let (row, line) = (&self.sample.rows.values[number], (known + index) as u32);
-            let client = Client {
-                row: number as u32,
-                partition: mix(line.into()) as u32 % 2,
-                hint: row.op.hints.l2,
-                fetch: Hints::NONE.fetch,
-            };
+            let hints = Hints { fetch: Hints::NONE.fetch, ..self.hints(row) };
+            let client = Client::new(number as u32, mix(line.into()) as u32, hints);
             self.l2.read(client, line, 0xF, 0xF, false);
             let written = (dirtied[number] + fraction(!u64::from(line))) as u32;
             if written > 0 {

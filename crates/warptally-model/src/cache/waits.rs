@@ -1,6 +1,6 @@
 //! A warp spends its time waiting for misses, so the hits that follow one come late and close together.
 
-use warptally_core::{Kind, Space};
+use warptally_core::Space;
 
 use super::sample::Sample;
 
@@ -17,7 +17,7 @@ pub fn earliest_ticks(sample: &Sample, crowding: f64) -> Vec<u32> {
         tick: u32,
     }
     let rows = sample.rows.values.iter();
-    let is_load = Vec::from_iter(rows.map(|row| (row.op.space, row.op.kind) == (Space::Global, Kind::Load)));
+    let is_load = Vec::from_iter(rows.map(|row| row.loads() && row.op.space == Space::Global));
     let mut last = vec![Miss::default(); sample.lines.values.len()];
     let (mut requests, mut misses) = (0.0, 0.0);
     let after_miss = sample.events.iter().map(|event| {

@@ -4,7 +4,7 @@
 //! amount. The loop goes on that way for as long as every test keeps its outcome and every operation stays linear. The
 //! warp jumps to the last such period and runs it, so each access is still checked at both ends of its range.
 
-use warptally_core::{TracePosition, WARP_SIZE, lanes};
+use warptally_core::{Policy, TracePosition, WARP_SIZE, lanes};
 
 use super::Run;
 use super::drift::{self, Moving};
@@ -231,6 +231,8 @@ fn can_repeat(plan: &Plan, index: usize) -> bool {
     let (step, inst) = (&plan.steps[index], &plan.insts[index]);
     match inst.op {
         _ if step.code == Code::Wait => false,
+        // Its lanes drop out where another access would fault.
+        Op::Access(access) if access.policy == Policy::Prefetch => false,
         Op::Access(access) => !step.computes || !access.writes() && !access.polls(),
         // The warp gets ahead of the others, which is harmless only if none waits for what another computes.
         Op::Barrier(barrier) => barrier.action == BarrierAction::Wait && !plan.warps_interact,

@@ -74,10 +74,16 @@ impl<'a> Current<'a> {
         let causes: String = compiler.iter().chain(&stale).map(|cause| format!("; {cause}")).collect();
 
         let (mut checks, mut fell, mut moved) = (Vec::new(), None, None);
-        for Change { what, old, new, is_certain } in self.changes(before) {
+        let changes = self.changes(before);
+        let may_be_model = causes.is_empty() && changes.iter().all(|change| change.is_past_l1);
+        for Change { what, old, new, is_certain, .. } in changes {
             let (verb, is_far) = (if new > old { "rose" } else { "fell" }, new.saturating_sub(old) >= old.div_ceil(4));
             let words = format!("{what} {verb} from {} to {}", units::count(old), units::count(new));
             match (new > old, is_certain) {
+                (true, true) if checks.is_empty() && may_be_model => {
+                    let hint = "; no count at L1 changed, so if only warptally was updated, run `verify --bless`";
+                    checks.push(check(Outcome::Failed, words + hint))
+                }
                 (true, true) => {
                     checks.push(check(Outcome::Failed, if checks.is_empty() { words + &causes } else { words }))
                 }
@@ -144,14 +150,14 @@ impl<'a> Current<'a> {
                 None if new > old => continue,
                 None => key.clone(),
             };
-            changes.push(Change { what, old, new, is_certain: old.abs_diff(new) > error });
+            changes.push(Change { what, old, new, is_certain: old.abs_diff(new) > error, is_past_l1: false });
         }
         let names_a_line = changes.iter().any(|change| change.new > change.old);
         for (key, estimate) in caches(self.prediction).filter(|_| before.device == now.device) {
             let (old, new) = (total(before, key), estimate.expected);
             let lead = self.heaviest(key).filter(|_| new > old && !names_a_line);
             let what = lead.map_or_else(|| key.into(), |site| format!("{site} has the most, and {key}"));
-            changes.push(Change { what, old, new, is_certain: !estimate.holds(old) });
+            changes.push(Change { what, old, new, is_certain: !estimate.holds(old), is_past_l1: true });
         }
         changes.retain(|change| change.old != change.new);
         changes
@@ -224,6 +230,7 @@ struct Change {
     new: u64,
     /// Whether it is more than the model is unsure of.
     is_certain: bool,
+    is_past_l1: bool,
 }
 
 fn total(accepted: &Accepted, key: &str) -> u64 {

@@ -306,8 +306,8 @@ pub fn sync_threads() {
 
 #[inline(always)]
 #[track_caller]
-pub fn fence(_: Scope) {
-    record_here(Event::Fence, "this fence");
+pub fn fence(scope: Scope) {
+    record_here(if matches!(scope, Scope::Block) { Event::Fence } else { Event::DeviceFence }, "this fence");
 }
 
 #[inline(always)]

@@ -94,13 +94,15 @@ pub enum Event {
     /// The payload is the address of the callee's [`super::frame::Function`].
     Call,
     Fence,
+    DeviceFence,
     /// The lane is suspended, here and at a collective. The payload is the line.
     Barrier,
     Collective,
 }
 
 const ACCESS: u32 = 1 << (EVENT_BITS - 1);
-const CONTROLS: [Event; 5] = [Event::Iteration, Event::Call, Event::Fence, Event::Barrier, Event::Collective];
+const CONTROLS: [Event; 6] =
+    [Event::Iteration, Event::Call, Event::Fence, Event::Barrier, Event::Collective, Event::DeviceFence];
 const KINDS: [Kind; 4] = [Kind::Load, Kind::Store, Kind::Atomic, Kind::Reduction];
 /// The ways in which a kernel's source can make an access.
 const MANNERS: [(Policy, L1Hint); 10] = {
@@ -128,6 +130,7 @@ impl Event {
             Event::Fence => 2,
             Event::Barrier => 3,
             Event::Collective => 4,
+            Event::DeviceFence => 5,
             Event::Access(op) => {
                 let kind = match op.kind {
                     Kind::Load => 0,

@@ -157,6 +157,11 @@ impl Cursor {
                 self.calls.push((callee, output.sites.first_id(callee)));
             }
             Event::Fence => output.trace.warps[output.warp].sync(SyncKind::Fence),
+            Event::DeviceFence => {
+                [SyncKind::Fence, SyncKind::InvalidateL1]
+                    .into_iter()
+                    .for_each(|it| output.trace.warps[output.warp].sync(it));
+            }
             Event::Barrier | Event::Collective => return Some(Pause::Waiting { group, token, line: payload as u32 }),
         }
         None
