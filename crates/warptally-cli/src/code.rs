@@ -1,5 +1,6 @@
 //! Reads compiled code from files: PTX, a cubin, a fat binary, or what a bundle carries.
 
+use std::borrow::Cow;
 use std::fs::{self, File};
 use std::io::Read;
 use std::path::Path;
@@ -19,8 +20,9 @@ pub fn of_ptx(Ptx { text, compiler }: Ptx, name: &str, ptxas_flags: Vec<String>)
     Ok((Code::new(name, &[text], MachineSource::Ptxas(ptxas_flags)).map_err(Error::invalid)?, compiler))
 }
 
-/// The same for a file. Of a fat binary, it takes what a GPU of compute capability `sm` would.
-pub fn read(path: &Path, sm: impl FnOnce() -> Result<u32>) -> Result<(Code, String)> {
+/// The same for a file, whose sources are named from `root`. Of a fat binary, it takes what a GPU of compute capability
+/// `sm` would.
+pub fn read(path: &Path, root: &Path, sm: impl FnOnce() -> Result<u32>) -> Result<(Code, String)> {
     require_file(path)?;
     let mut start = Vec::new();
     // A file that cannot be read is reported below.
@@ -29,8 +31,27 @@ pub fn read(path: &Path, sm: impl FnOnce() -> Result<u32>) -> Result<(Code, Stri
     if warptally_build::is_binary(&start) || is_named_binary {
         return read_binary(path, sm()?);
     }
-    let text = read_ptx(path)?;
+    let text = with_relative_sources(&read_ptx(path)?, root);
     of_ptx(Ptx { compiler: compiler_of(&text), text }, &path.display().to_string(), Vec::new())
+}
+
+/// nvcc names its sources by absolute paths. Those in `root`, or near it, get paths from there.
+pub fn with_relative_sources(ptx: &str, root: &Path) -> String {
+    const MAX_PARENTS: usize = 2;
+    let Ok(root) = Path::new(".").join(root).canonicalize() else { return ptx.into() };
+    let relative = |line: &str| {
+        let (head, rest) = line.split_once('"').filter(|(head, _)| head.trim_start().starts_with(".file"))?;
+        let (path, tail) = rest.split_once('"')?;
+        let path = Some(Path::new(path)).filter(|path| path.is_absolute())?;
+        // Libraries are told from the user's code by their paths.
+        path.components().all(|part| part.as_os_str() != "include" || path.starts_with(&root)).then_some(())?;
+        let path = path.canonicalize().unwrap_or(path.into());
+        let folders = root.ancestors().take(MAX_PARENTS + 1).filter(|folder| folder.parent().is_some());
+        let (ups, within) = folders.enumerate().find_map(|(ups, it)| Some((ups, path.strip_prefix(it).ok()?)))?;
+        let within = within.to_str().filter(|it| it.is_ascii() && !it.contains(['"', '\\']))?;
+        Some(format!("{head}\"{}{within}\"{tail}", "../".repeat(ups)))
+    };
+    ptx.split_inclusive('\n').map(|line| relative(line).map_or(Cow::from(line), Cow::from)).collect()
 }
 
 fn read_ptx(path: &Path) -> Result<String> {

@@ -14,6 +14,8 @@ pub fn evidence(analysis: &Analysis) -> Evidence<'_> {
         judgement: observed.and_then(|observed| observed.judgement.as_ref()),
         assembled: modelled.and_then(Modelled::assembled),
         ptx_local_bytes: modelled.and_then(Modelled::ptx_local_bytes),
+        rerun: modelled.map(|modelled| modelled as _),
+        copied_argument: modelled.and_then(Modelled::copied_argument),
     }
 }
 

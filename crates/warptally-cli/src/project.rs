@@ -134,10 +134,11 @@ impl Cases {
             (Some(path), _) if case_file::is_cuda(path) => {
                 code::require_file(path)?;
                 let flags = [&self.nvcc_flags[..], &source.nvcc_flag].concat();
-                let ptx = cuda::compile(path, &flags, &self.files, device, purpose)?;
+                let mut ptx = cuda::compile(path, &flags, &self.files, device, purpose)?;
+                ptx.text = code::with_relative_sources(&ptx.text, &self.files.root);
                 code::of_ptx(ptx, &format!("{} (as PTX)", path.display()), warptally_build::ptxas_flags(&flags))?
             }
-            (Some(path), _) => code::read(path, || Ok(Target::new(device, purpose)?.running_sm()))?,
+            (Some(path), _) => code::read(path, &self.files.root, || Ok(Target::new(device, purpose)?.running_sm()))?,
             (None, _) => build_ptx(&self.files, source.backend)?,
         };
         Ok(Project { suite: Suite { entries: self.entries, code, compiler }, files: self.files })

@@ -15,6 +15,11 @@ pub trait Executor: Sync {
 
     fn site(&self, id: SiteId) -> Site;
 
+    /// The calls in the user's code that a site was inlined at, the innermost first.
+    fn callers(&self, _: SiteId) -> Vec<Site> {
+        Vec::new()
+    }
+
     /// Whether the order of blocks can change what they do or compute, as with atomics. If so they must run one after
     /// another, in rising order, so that every run gives the same answer.
     fn blocks_interact(&self) -> bool;

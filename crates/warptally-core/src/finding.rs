@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-use crate::{Counter, Site};
+use crate::{Counter, Remedy, Site};
 
 /// The ids of findings. Scripts depend on them.
 pub mod id {
@@ -37,6 +37,7 @@ pub mod id {
     pub const HIT_RATE: &str = "hit-rate";
     pub const WIDE_SHARED: &str = "wide-shared";
     pub const REPLAYS: &str = "replays";
+    pub const L2_REREAD: &str = "l2-reread";
 }
 
 /// What a finding asks of the reader. The most pressing sorts first.
@@ -61,13 +62,16 @@ impl Verdict {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Finding {
     /// One of [`id`].
     pub id: &'static str,
     pub verdict: Verdict,
     pub buffer: Option<String>,
     pub site: Option<Site>,
+    /// If its access is in an inlined function: the access's own line, and then each call. `site` is one of them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub inline_stack: Vec<Site>,
     /// The measured counter that it is about, if it is about one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub counter: Option<Counter>,
@@ -80,8 +84,10 @@ pub struct Finding {
     pub evidence: String,
     /// `None` where the evidence cannot tell.
     pub costs_time: Option<bool>,
-    /// What to try.
+    /// What to try. Empty if nothing is known to help.
     pub advice: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub remedy: Option<Remedy>,
 }
 
 impl Finding {
@@ -91,6 +97,7 @@ impl Finding {
             verdict,
             buffer: None,
             site: None,
+            inline_stack: Vec::new(),
             counter: None,
             bytes: 0,
             dram_read: 0,
@@ -98,6 +105,7 @@ impl Finding {
             evidence: evidence.into(),
             costs_time: (verdict == Verdict::Expected).then_some(false),
             advice: String::new(),
+            remedy: None,
         }
     }
 
@@ -126,6 +134,24 @@ impl Finding {
         Self { counter: Some(counter), ..self }
     }
 
+    /// The line of the access itself, which may be in a function that `site` calls.
+    pub fn access_site(&self) -> Option<&Site> {
+        self.inline_stack.first().or(self.site.as_ref())
+    }
+
+    /// "a.cuh:3, inlined at b.cu:9", if it was inlined.
+    pub fn inlining(&self) -> Option<String> {
+        self.inline_stack.iter().map(Site::to_string).reduce(|inner, outer| format!("{inner}, inlined at {outer}"))
+    }
+
+    pub fn verdict_in_words(&self) -> &'static str {
+        match (self.verdict, &self.remedy) {
+            (Verdict::Open, Some(_)) => "a change may pay",
+            (Verdict::Expected, Some(_)) => "a change would not pay",
+            (verdict, _) => verdict.words(),
+        }
+    }
+
     pub fn cost_in_words(&self) -> &'static str {
         match self.costs_time {
             Some(true) => "costs time",
@@ -140,6 +166,9 @@ impl fmt::Display for Finding {
         f.write_str(self.id)?;
         if let Some(site) = &self.site {
             write!(f, " at {site}")?;
+        }
+        if let Some(inlining) = self.inlining() {
+            write!(f, " ({inlining})")?;
         }
         write!(f, ": {}", self.evidence)?;
         if self.advice.is_empty() { Ok(()) } else { write!(f, " {}", self.advice) }

@@ -2,7 +2,7 @@
 
 use warptally_core::{Counter, Kind, Launch, Level, Profiler, Readings, Resources, Space, WARP_SIZE};
 use warptally_judge::{Comparison, Judgement, Status};
-use warptally_model::{Estimate, Prediction, Profile};
+use warptally_model::{Estimate, Prediction, Profile, Rerun};
 
 /// The smallest and the largest L2 of any GPU.
 const ANY_L2: [f64; 2] = [(128 << 10) as f64, (132 << 20) as f64];
@@ -22,12 +22,19 @@ pub struct Evidence<'a> {
     pub ptx_local_bytes: Option<u32>,
     /// Of the machine code that ptxas made here.
     pub assembled: Option<Resources>,
+    /// The kernel that `prediction` is of. Without it no remedy is tried, and so none is offered.
+    pub rerun: Option<&'a dyn Rerun>,
+    /// The name of a struct argument that every thread copies to its stack.
+    pub copied_argument: Option<&'a str>,
 }
 
 impl<'a> Evidence<'a> {
     /// What the model expects of a counter on the GPU in question, if it can say.
     pub fn estimate(&self, counter: Counter) -> Option<Estimate> {
         match self.judgement {
+            _ if matches!(counter, Counter::L1HitRate | Counter::L2HitRate) => {
+                self.prediction?.hit_rate(counter, self.profile?)
+            }
             Some(judgement) => Some(judgement.counters.get(&counter)?.estimate),
             None => self.prediction?.counters.get(&counter).copied(),
         }

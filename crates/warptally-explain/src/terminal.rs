@@ -2,7 +2,7 @@
 
 use anstyle::{AnsiColor, Style};
 
-use crate::content::{Table, TableRow, Tone};
+use crate::content::{DRAIN, advice_label, folded_line, Table, TableRow, Tone};
 use crate::{Explanation, Finding, Hazard, Verdict};
 
 const WIDTH: usize = 116;
@@ -19,10 +19,16 @@ pub fn text(explanation: &Explanation) -> String {
         out += &format!("\n{}", paragraph(warning, "", colour(Verdict::Open)));
     }
     out += &format!("\n{}", paragraph(&headline, "", colour(verdict).bold()));
+    out.extend(explanation.overview().iter().map(|text| paragraph(text, "", Style::new())));
     out.extend(explanation.hazards.iter().map(hazard));
-    out.extend(explanation.findings.iter().map(finding));
+    let (shown, folded) = explanation.shown_and_folded();
+    out.extend(shown.into_iter().map(|it| finding(it, &explanation.advice(it))));
+    out.extend(folded_line(&folded).map(|line| format!("\n{}", paragraph(&(line + " `--verbose` says why."), "  ", FAINT))));
+    let mut gloss = Some(DRAIN);
     for section in explanation.sections() {
-        out += &format!("\n{}{}", paragraph(&section.title, "", STRONG), table(&section.table));
+        out += &format!("\n{}", paragraph(&section.title, "", STRONG));
+        out.extend(gloss.take_if(|(word, _)| section.mentions(word)).map(|(_, text)| paragraph(text, "  ", FAINT)));
+        out += &table(&section.table);
         out.extend(section.paragraphs.iter().map(|text| paragraph(text, "  ", Style::new())));
     }
     for note in explanation.notes {
@@ -58,14 +64,15 @@ fn hazard(hazard: &Hazard) -> String {
     heading + &paragraph(&format!("{}.", hazard.message), "    ", Style::new())
 }
 
-fn finding(finding: &Finding) -> String {
+fn finding(finding: &Finding, advice: &str) -> String {
     let style = colour(finding.verdict).bold();
     let site = finding.site.as_ref().map(|site| printable(&format!(" at {site}"))).unwrap_or_default();
-    let (verdict, cost) = (finding.verdict.words(), finding.cost_in_words());
+    let (verdict, cost) = (finding.verdict_in_words(), finding.cost_in_words());
     let mut out = format!("\n  {style}{}{style:#}{site} {FAINT}({verdict}; {cost}){FAINT:#}\n", finding.id);
+    out.extend(finding.inlining().map(|stack| paragraph(&format!("The access is at {stack}."), "    ", FAINT)));
     out += &paragraph(&finding.evidence, "    ", Style::new());
-    if !finding.advice.is_empty() {
-        out += &paragraph(&format!("To do: {}", finding.advice), "    ", Style::new());
+    if !advice.is_empty() {
+        out += &paragraph(&format!("{}: {advice}", advice_label(finding)), "    ", Style::new());
     }
     out
 }

@@ -149,6 +149,10 @@ impl Executor for Watched<'_> {
         self.inner.site(id)
     }
 
+    fn callers(&self, id: SiteId) -> Vec<Site> {
+        self.inner.callers(id)
+    }
+
     fn blocks_interact(&self) -> bool {
         self.inner.blocks_interact()
     }

@@ -221,9 +221,13 @@ fn sites(executor: &dyn Executor, launch: &Launch, totals: &Totals, traffic: &[T
         }
     }
     let mut lines: BTreeMap<_, (RowTally, [Span; 3])> = BTreeMap::new();
+    let mut callers = BTreeMap::new();
     for (row, total) in totals.rows.iter().filter(|(row, _)| !row.op.is_prefetch()) {
-        let (RowTally { cost, worst, .. }, sums) =
-            lines.entry((executor.site(row.site), row.op, row.buffer)).or_default();
+        let line = (executor.site(row.site), row.op, row.buffer);
+        let own = (total.cost.excess(), total.cost[Count::Units], executor.callers(row.site));
+        let costliest: &mut (_, _, _) = callers.entry(line.clone()).or_default();
+        *costliest = own.max(std::mem::take(costliest));
+        let (RowTally { cost, worst, .. }, sums) = lines.entry(line).or_default();
         cost.add(&total.cost, 1);
         Worst::keep_worse(worst, &total.worst);
         for (sum, span) in sums.iter_mut().zip(bytes.get(row).into_iter().flatten()) {
@@ -240,6 +244,7 @@ fn sites(executor: &dyn Executor, launch: &Launch, totals: &Totals, traffic: &[T
             offsets: worst.offsets,
         };
         SiteTraffic {
+            callers: callers.remove(&(site.clone(), op, buffer)).unwrap_or_default().2,
             site,
             op,
             buffer: buffer.map(|buffer| buffer as usize),

@@ -71,6 +71,8 @@ impl Coverage {
 #[derive(Clone, Debug)]
 pub struct SiteTraffic {
     pub site: Site,
+    /// The calls that its costliest instruction was inlined at, the innermost first.
+    pub callers: Vec<Site>,
     pub op: Op,
     /// `None` outside the launch's buffers: shared and local memory, and a module's variables.
     pub buffer: Option<usize>,

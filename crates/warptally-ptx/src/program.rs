@@ -24,6 +24,8 @@ pub struct Program {
     pub variables: Vec<Variable>,
     /// The PTX file, then the source files.
     pub files: Vec<String>,
+    /// What [`Origin::callers`] names: files and lines, the innermost first.
+    pub call_stacks: Vec<Vec<(u32, u32)>>,
     /// What [`Op::Refuse`] names.
     pub missing_functions: Vec<String>,
     pub tuning: Tuning,
@@ -196,6 +198,8 @@ pub struct Origin {
     /// An index into [`Program::files`]; 0 where the PTX names no line of the user's code.
     pub file: u32,
     pub line: u32,
+    /// The calls in the user's code that it was inlined at, as an index into [`Program::call_stacks`].
+    pub callers: Option<u32>,
     /// The function in the syntax tree, and the statement in its body.
     pub statement: (u32, u32),
 }
@@ -405,6 +409,24 @@ impl Program {
     pub fn site(&self, at: At) -> Site {
         let origin = self.code[at as usize].origin;
         Site { file: self.files[origin.file as usize].clone(), line: origin.line }
+    }
+
+    pub fn callers(&self, at: At) -> Vec<Site> {
+        let calls = self.code[at as usize].origin.callers.iter().flat_map(|&it| &self.call_stacks[it as usize]);
+        calls.map(|&(file, line)| Site { file: self.files[file as usize].clone(), line }).collect()
+    }
+
+    /// The origin of code with these lines of the user's, the innermost first.
+    pub fn origin(&mut self, lines: &[(u32, u32)]) -> Option<Origin> {
+        /// No reader follows more calls than this.
+        const MAX_CALLERS: usize = 16;
+        let (&(file, line), callers) = lines.split_first()?;
+        let callers = &callers[callers.len().saturating_sub(MAX_CALLERS)..];
+        if !callers.is_empty() && self.call_stacks.last().is_none_or(|last| last != callers) {
+            self.call_stacks.push(callers.into());
+        }
+        let callers = (!callers.is_empty()).then(|| self.call_stacks.len() as u32 - 1);
+        Some(Origin { file, line, callers, ..Origin::default() })
     }
 
     pub fn constant(&self, register: Reg) -> Option<u64> {

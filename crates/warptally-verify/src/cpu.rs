@@ -148,7 +148,7 @@ pub(crate) fn run(
         };
         modelled.prediction = Rc::new(prediction.map_err(diagnose)?);
     }
-    modelled.checks.extend(warnings(&case, decoded.reference(), &modelled.prediction));
+    modelled.checks.extend(warnings(&case, &decoded, &modelled.prediction));
     if depth == Depth::Counts {
         return Ok((modelled, None));
     }
@@ -227,7 +227,7 @@ impl Modelled {
 
     /// What the compiler and ptxas changed harmlessly.
     pub fn findings(&self) -> Vec<Finding> {
-        [self.notes.clone(), self.notes_on_ptxas()].concat()
+        [self.notes_on_unused_buffers(), self.notes.clone(), self.notes_on_ptxas()].concat()
     }
 
     /// One for each hazard that the case does not allow. It is a warning, unless `fails` gives words to end it with.
@@ -341,10 +341,16 @@ fn held_bytes(case: &Case, kernel: &Kernel) -> Result<u64, Check> {
 }
 
 /// Warnings of a case that runs, but hardly as its author meant.
-fn warnings(case: &Case, kernel: &Kernel, prediction: &Prediction) -> Vec<Check> {
+fn warnings(case: &Case, decoded: &Decoded, prediction: &Prediction) -> Vec<Check> {
     let warn = |message| Check::new(CheckId::Case, Outcome::Warning, format!("{}: {message}", case.site));
-    let is_idle = prediction.sites.iter().all(|site| site.buffer.is_none());
-    let idle = is_idle.then(|| "the kernel touches none of its buffers, so nothing was checked; are the arguments in the right order, and the sizes above 0?".to_owned());
+    let (kernel, buffers) = (decoded.reference(), case.launch.buffers.len());
+    let idle = prediction.sites.iter().all(|site| site.buffer.is_none()).then(|| {
+        let cause = match buffers > 0 && decoded.unused_buffers(&case.launch).len() == buffers {
+            true => "the compiled code has no access to them, as the compiler removes those whose results are unused",
+            false => "check that the arguments are in the right order, and the sizes above 0",
+        };
+        format!("the kernel touches none of its buffers, so nothing was checked; {cause}")
+    });
     let unset = kernel.unset_variables(&case.launch).into_iter().map(|name| {
         format!(
             "the kernel reads `{name}`, which nothing sets, so it is 0 here; if the host sets it, add it to the case's `variables`"

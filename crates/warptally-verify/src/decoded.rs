@@ -1,5 +1,6 @@
 //! A case's kernel, as PTX and as machine code, and which of them a GPU loads.
 
+use std::cell::OnceCell;
 use std::rc::Rc;
 
 use warptally_cases::{Code, Cubin, NoMachineCode, PtxModule};
@@ -7,6 +8,7 @@ use warptally_core::{Case, CheckId, Resources};
 use warptally_gpu::{GpuError, Image};
 use warptally_ptx::{Kernel, KernelError, Listing};
 
+use crate::ptx_uses::PtxUses;
 use crate::report::{Check, Outcome};
 
 const UNCHECKED: &str = "registers, spills and the accesses that ptxas changes were not checked";
@@ -25,6 +27,7 @@ pub(crate) struct Decoded {
     pub has_tools: bool,
     module: Option<Rc<PtxModule>>,
     cubin: Option<Rc<Cubin>>,
+    ptx_uses: OnceCell<Option<PtxUses>>,
 }
 
 /// Says if a suite has no machine code for GPUs of `sm`. PTX that ptxas rejects fails each case instead.
@@ -100,7 +103,7 @@ impl Decoded {
         };
         let listed = cubin.as_ref().zip(ptx.as_ref().or(machine.as_ref()));
         let resources = listed.and_then(|(cubin, kernel)| cubin.listing.as_ref().ok()?.resources(kernel.entry_name()));
-        Ok(Self { ptx, machine, resources, refusal, sm, has_tools, module, cubin })
+        Ok(Self { ptx, machine, resources, refusal, sm, has_tools, module, cubin, ptx_uses: OnceCell::new() })
     }
 
     /// The one that computes the outputs, and that recordings are tied to.
@@ -112,6 +115,10 @@ impl Decoded {
     pub fn unmerged(&self) -> Option<Kernel> {
         let kernel = self.module.as_ref()?.module.kernel(self.ptx.as_ref()?.entry_name()).ok()?;
         Some(kernel.without_shared_merging())
+    }
+
+    pub fn ptx_uses(&self) -> Option<&PtxUses> {
+        self.ptx_uses.get_or_init(|| PtxUses::of(&self.module.as_ref()?.text, self.ptx.as_ref()?.entry_name())).as_ref()
     }
 
     /// Such as "ptxas 13.0.88".

@@ -127,6 +127,10 @@ impl Executor for WithClasses<'_> {
         self.machine.site(id)
     }
 
+    fn callers(&self, id: SiteId) -> Vec<Site> {
+        self.machine.callers(id)
+    }
+
     fn blocks_interact(&self) -> bool {
         self.machine.blocks_interact()
     }

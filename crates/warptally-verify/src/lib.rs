@@ -15,7 +15,9 @@ mod gate;
 mod hardware;
 mod machine_code;
 mod outputs;
+mod ptx_uses;
 pub mod report;
+mod rerun;
 mod results;
 mod verify;
 

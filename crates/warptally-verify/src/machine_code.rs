@@ -87,7 +87,8 @@ impl Modelled {
         let notes = changes.into_iter().map(|(site, memory, verb, space, [before, after])| {
             let change = |before, after| format!("{} -> {}", units::count(before), units::count(after));
             let text = format!(
-                "ptxas changed this line's {verb}s of `{memory}`: from PTX to machine code, requests {}, {} {}.",
+                "ptxas {} this line's {verb}s of `{memory}`: from PTX to machine code, requests {}, {} {}.",
+                if after.requests == 0 { "removed or merged" } else { "changed" },
                 change(before.requests, after.requests),
                 if space == Space::Shared { "wavefronts" } else { "sectors" },
                 change(before.units, after.units),

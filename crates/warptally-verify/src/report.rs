@@ -313,6 +313,12 @@ impl CaseReport {
     }
 }
 
+impl FindingReport {
+    pub fn needs_action(&self) -> bool {
+        self.details.get("verdict").is_none_or(|verdict| verdict != "expected")
+    }
+}
+
 impl CounterReport {
     pub fn set_comparison(&mut self, comparison: &Comparison) {
         let status = comparison.status;

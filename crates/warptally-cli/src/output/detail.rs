@@ -10,7 +10,7 @@ use warptally_verify::report::{CaseReport, Outcome, ResourceReport};
 use super::style::{self, GOOD, STRONG};
 use super::table::{Cell, Table, figures, words};
 
-pub fn render(case: &CaseReport) -> String {
+pub fn render(case: &CaseReport, verbose: bool) -> String {
     if case.basis.is_none() {
         return String::new();
     }
@@ -25,7 +25,7 @@ pub fn render(case: &CaseReport) -> String {
     for table in [lines(case), buffers(case), counters(case)].iter().filter(|table| !table.rows.is_empty()) {
         _ = writeln!(text, "{}", table.render("  "));
     }
-    for finding in &case.findings {
+    for finding in case.findings.iter().filter(|finding| verbose || finding.needs_action()) {
         _ = writeln!(
             text,
             "{}",
@@ -34,6 +34,10 @@ pub fn render(case: &CaseReport) -> String {
                 textwrap::Options::new(116).initial_indent("  ").subsequent_indent("    ")
             )
         );
+    }
+    let folded = super::summary::finding_ids(case, false);
+    if !verbose && !folded.is_empty() {
+        _ = writeln!(text, "  No action needed: {folded}. `--verbose` says why.");
     }
     for check in case.checks.iter().filter(|check| check.outcome == Outcome::Passed) {
         _ = writeln!(text, "  {GOOD}ok{GOOD:#}: {}", check.message);

@@ -23,7 +23,7 @@ pub struct Output {
     /// Write the report to this file, and show the table too
     #[arg(long, short, value_name = "FILE")]
     pub output: Option<PathBuf>,
-    /// Show every counter, check and finding, as is done for a single case
+    /// Show every case's counters and checks, and the findings that need no action too
     #[arg(long, short)]
     verbose: bool,
 }

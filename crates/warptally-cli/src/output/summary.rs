@@ -79,7 +79,7 @@ fn row(report: &Report, case: &CaseReport) -> Vec<Cell> {
             if case.basis.is_none() || case.outcome > Outcome::Warning {
                 verdict(case)
             } else {
-                finding_ids(case).into()
+                finding_ids(case, true).into()
             },
         ],
     }
@@ -109,10 +109,13 @@ fn verdict(case: &CaseReport) -> Cell {
     Cell(word.into(), style)
 }
 
-fn finding_ids(case: &CaseReport) -> String {
-    let first_of_its_id = |&(at, id): &(usize, &str)| case.findings[..at].iter().all(|earlier| earlier.id != id);
-    let ids = case.findings.iter().map(|finding| &finding.id[..]).enumerate().filter(first_of_its_id);
-    ids.map(|(_, id)| id).collect::<Vec<_>>().join(", ")
+/// The distinct ids of the findings that do, or do not, need action.
+pub fn finding_ids(case: &CaseReport, needs_action: bool) -> String {
+    let mut ids = Vec::new();
+    for finding in case.findings.iter().filter(|finding| finding.needs_action() == needs_action) {
+        ids.extend((!ids.contains(&&*finding.id)).then_some(&*finding.id));
+    }
+    ids.join(", ")
 }
 
 /// A check that did not pass, with the cases of which it says the same.

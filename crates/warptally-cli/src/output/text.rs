@@ -11,7 +11,7 @@ use super::{detail, summary};
 pub fn render(report: &Report, verbose: bool) -> String {
     let mut text = String::new();
     if verbose || report.cases.len() == 1 {
-        text.extend(report.cases.iter().map(detail::render));
+        text.extend(report.cases.iter().map(|case| detail::render(case, verbose)));
     }
     text += &summary::table(report).render("");
     text.push('\n');

@@ -42,7 +42,8 @@ pub(super) fn section(explanation: &Explanation) -> Option<Section> {
             Some(it) => (it.status.words().into(), if it.gap == 0.0 { Tone::Plain } else { Tone::Total }),
             None => (reading.map(|reading| remark(name, reading)).unwrap_or_default(), Tone::Plain),
         };
-        let missing = if evidence.measured.is_some() { "not collected" } else { "" };
+        let is_rate = matches!(counter, Some(Counter::L1HitRate | Counter::L2HitRate));
+        let missing = if evidence.measured.is_some() && !is_rate { "not collected" } else { "" };
         table.push(
             tone,
             [
@@ -53,7 +54,7 @@ pub(super) fn section(explanation: &Explanation) -> Option<Section> {
                 remark,
             ],
         );
-        if counter == Some(Counter::L2HitRate) && !is_discussed {
+        if counter == Some(Counter::L2HitRate) && !is_discussed && estimate.is_none() {
             paragraphs.push("L2 counts every store as a hit, so its hit rate overstates reuse.".into());
         }
         if let Some((reading, caveat)) = reading.and_then(|reading| Some((reading, reading.caveat?))) {

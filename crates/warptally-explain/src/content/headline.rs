@@ -1,12 +1,19 @@
 //! The findings in one sentence, which claims no more than was checked.
 
+use std::collections::BTreeSet;
+
 use warptally_core::{Counter, Kind, Profiler};
 
 use crate::{Evidence, Explanation, Verdict};
 
 impl Explanation<'_> {
     pub(crate) fn headline(&self) -> (String, Verdict) {
-        let with = |verdict| self.findings.iter().filter(|finding| finding.verdict == verdict).count();
+        // Findings that one change mends are one thing.
+        let with = |verdict| {
+            let findings = self.findings.iter().enumerate().filter(|(_, finding)| finding.verdict == verdict);
+            let things = findings.map(|(index, it)| it.remedy.as_ref().map(|remedy| &remedy.action).ok_or(index));
+            things.collect::<BTreeSet<_>>().len()
+        };
         let things = |n: usize| if n == 1 { "1 thing".into() } else { format!("{n} things") };
         let is_export = self.evidence.profiler().is_some_and(|profiler| profiler != Profiler::Warptally);
         let (is_modelled, is_doubted) = (self.evidence.prediction.is_some(), !self.warnings.is_empty());

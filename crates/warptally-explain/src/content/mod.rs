@@ -3,12 +3,14 @@
 mod account;
 mod counters;
 mod headline;
+mod overview;
 mod series;
 mod source;
 mod throughput;
 
 use std::collections::BTreeMap;
 
+pub(crate) use overview::{advice_label, folded_line, occupancy_share};
 pub(crate) use series::needed;
 pub(crate) use source::access_name;
 use warptally_core::CheckId;
@@ -26,6 +28,8 @@ pub struct Explanation<'a> {
     /// Reasons to doubt all that follows, so they are shown before it.
     pub warnings: &'a [String],
     pub findings: &'a [Finding],
+    /// Whether findings that need no action are shown in full too.
+    pub is_verbose: bool,
     /// Where and when the counters were taken, to follow "Measured" or "Recorded".
     pub origin: &'a str,
     /// Whether they come from an earlier run.
@@ -100,6 +104,18 @@ pub(crate) enum Tone {
     Total,
     Bad,
 }
+
+impl Section {
+    pub fn mentions(&self, word: &str) -> bool {
+        let cells = self.table.rows.iter().flat_map(|row| if let TableRow::Cells(cells, _) = row { &cells[..] } else { &[] });
+        let mut texts = cells.chain(&self.paragraphs).map(String::as_str);
+        texts.any(|text| text.contains(word)) || self.table.used_columns().iter().any(|column| column.1.contains(word))
+    }
+}
+
+/// To stand above the first section that has the word.
+pub(crate) const DRAIN: (&str, &str) =
+    ("drain", "The drain is what the kernel has stored but L2 still holds when it ends. DRAM gets it later.");
 
 impl Table {
     fn new(columns: &[&str]) -> Self {

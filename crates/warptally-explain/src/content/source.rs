@@ -18,7 +18,7 @@ pub(super) fn section(explanation: &Explanation) -> Option<Section> {
     for traffic in &explanation.evidence.prediction?.sites {
         lines.entry(&traffic.site).or_default().push(traffic);
     }
-    let has_finding = |site: &Site| explanation.findings.iter().any(|finding| finding.site.as_ref() == Some(site));
+    let has_finding = |site: &Site| explanation.findings.iter().any(|finding| finding.access_site() == Some(site));
     let mut shown: Vec<_> = lines.keys().copied().collect();
     let weight = |site: &Site| lines[site].iter().map(|traffic| traffic.sectors + 4 * traffic.wavefronts).sum::<u64>();
     shown.sort_by_cached_key(|site| std::cmp::Reverse((has_finding(site), weight(site))));
@@ -83,7 +83,7 @@ fn row(explanation: &Explanation, traffic: &SiteTraffic) -> TableRow {
     };
     let buffer = traffic.buffer.map(|index| explanation.evidence.buffer_name(index));
     let faults = explanation.findings.iter().filter(|finding| {
-        finding.verdict == Verdict::Fix && finding.site.as_ref() == Some(&traffic.site) && finding.buffer == buffer
+        finding.verdict == Verdict::Fix && finding.access_site() == Some(&traffic.site) && finding.buffer == buffer
     });
     let faults: BTreeSet<_> = faults.map(|finding| finding.id).collect();
     let cells = vec![

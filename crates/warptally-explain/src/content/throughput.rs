@@ -3,6 +3,7 @@
 use warptally_core::Counter;
 
 use super::{Explanation, Section, Table, Tone, Topic};
+use crate::Evidence;
 use crate::speed::{Figure, Speed, Tier};
 use crate::units::{self, bytes, count, figure, flop_rate, percent, rate};
 
@@ -50,6 +51,7 @@ pub(super) fn section(explanation: &Explanation) -> Option<Section> {
         let over = if is_over { " Above 100%, lanes share an address." } else { "" };
         paragraphs.push(format!("Efficiency, requested bytes over L1's: {list}.{over}"));
     }
+    paragraphs.extend(hit_rates(evidence));
     paragraphs.extend(speed.flops.map(|flops| {
         let mut text = format!("FLOPs: {} ({})", count(flops.value as u64), basis(flops));
         if flops.value > 0.0 {
@@ -61,10 +63,24 @@ pub(super) fn section(explanation: &Explanation) -> Option<Section> {
         }
         text + "."
     }));
-    paragraphs.extend(speed.verdict(evidence));
     let title = match speed.duration {
         Some(duration) => format!("Throughput over the {} {}", units::time(duration), explanation.seen()),
         None => "Bytes at each level".into(),
     };
     Some(Section { topic: Topic::Throughput, title, table, paragraphs })
+}
+
+fn hit_rates(evidence: &Evidence) -> Option<String> {
+    let [l1, l2] = [Counter::L1HitRate, Counter::L2HitRate].map(|counter| evidence.estimate(counter));
+    let mut text = format!("Hit rates, modelled as Nsight Compute counts them: L1 {}%, L2 {}%.", l1?.expected, l2?.expected);
+    let moved = |tier: Tier, write| tier.modelled(evidence, write).unwrap_or(0.0);
+    let (read, written) = (moved(Tier::L2, false), moved(Tier::L2, true));
+    if l1?.expected < 5 {
+        text += " L1 hits only on a sector that its SM has used before, so a low rate is no fault.";
+    }
+    if written > 0.05 * (read + written) {
+        let share = percent(written, read + written);
+        text += &format!(" L2 counts every store as a hit, and writes are {share} of its traffic.");
+    }
+    Some(text)
 }

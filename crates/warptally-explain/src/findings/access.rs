@@ -10,11 +10,16 @@ use crate::units;
 pub(crate) enum Pattern {
     /// Each is this many bytes from the one before.
     Stride(i64),
-    /// Runs of `lanes` evenly spaced lanes, whose starts are `pitch` bytes apart.
+    /// Runs of `lanes` lanes, whose starts are `pitch` bytes apart. `stride` is 0 unless a run has gaps.
     Rows {
         lanes: usize,
+        stride: i64,
         pitch: i64,
     },
+    /// Most are this many bytes from the one before.
+    Mostly(i64),
+    /// Evenly spaced, but not in the order of the lanes.
+    Shuffled(i64),
     /// Evenly spaced, but most lanes are inactive.
     Sparse {
         active: usize,
@@ -26,23 +31,32 @@ impl Pattern {
     pub fn of(example: &Example, width: u8) -> Self {
         let lanes = example.offsets.iter().enumerate();
         let lanes: Vec<_> = lanes.filter_map(|(lane, offset)| Some((lane as i64, (*offset)? as i64))).collect();
-        let [(first_lane, first), (second_lane, second), ..] = lanes[..] else {
-            return Self::Sparse { active: lanes.len() };
-        };
-        let stride = (second - first) / (second_lane - first_lane);
-        let on_line = |&&(lane, offset): &&(i64, i64)| offset == first + stride * (lane - first_lane);
-        let run = lanes.iter().take_while(on_line).count();
-        if run == lanes.len() {
-            let has_gaps = lanes[run - 1].0 - first_lane >= run as i64;
+        let steps = lanes.windows(2).map(|pair| (pair[1].1 - pair[0].1) / (pair[1].0 - pair[0].0));
+        let steps = Vec::from_iter(steps);
+        let times = |step: &&i64| steps.iter().filter(|other| other == step).count();
+        let Some(&stride) = steps.iter().rev().max_by_key(times) else { return Self::Sparse { active: lanes.len() } };
+        let is_step = |a: &(i64, i64), b: &(i64, i64)| b.1 - a.1 == stride * (b.0 - a.0);
+        let runs = Vec::from_iter(lanes.chunk_by(is_step));
+        if let [run] = runs[..] {
+            let has_gaps = run[run.len() - 1].0 - run[0].0 >= run.len() as i64;
             let sparse = has_gaps && stride.abs() <= i64::from(width);
-            return if sparse { Self::Sparse { active: run } } else { Self::Stride(stride) };
+            return if sparse { Self::Sparse { active: run.len() } } else { Self::Stride(stride) };
         }
-        let pitch = lanes[run].1 - first;
-        let in_rows = |(index, &(_, offset)): (usize, &(i64, i64))| {
-            offset == first + pitch * (index / run) as i64 + stride * (index % run) as i64
-        };
-        if lanes.len() >= 2 * run && lanes.iter().enumerate().all(in_rows) {
-            Self::Rows { lanes: run, pitch }
+        // The first run and the last may be cut short.
+        let length = runs.iter().map(|run| run.len()).max().unwrap_or(0);
+        let end = runs[0][runs[0].len() - 1].1;
+        let pitch = runs[1][0].1 - (end - stride * (length as i64 - 1));
+        let is_row = |pair: &[&[(i64, i64)]]| pair[0].len() == length && pair[1][0].1 - pair[0][0].1 == pitch;
+        let has_rows = length > 1 && (runs.len() > 2 || runs[0].len() == runs[1].len());
+        let mut offsets = Vec::from_iter(lanes.iter().map(|&(_, offset)| offset));
+        offsets.sort_unstable();
+        offsets.dedup();
+        if has_rows && runs[1..].windows(2).all(is_row) {
+            Self::Rows { lanes: length, stride: if stride.abs() > i64::from(width) { stride } else { 0 }, pitch }
+        } else if 3 * times(&&stride) >= 2 * steps.len() {
+            Self::Mostly(stride)
+        } else if offsets.len() > 2 && offsets.windows(2).all(|pair| pair[1] - pair[0] == offsets[1] - offsets[0]) {
+            Self::Shuffled(offsets[1] - offsets[0])
         } else {
             Self::Irregular
         }
@@ -54,7 +68,13 @@ impl Pattern {
         match self {
             Self::Stride(0) => "all lanes use one address".into(),
             Self::Stride(stride) => format!("neighbouring lanes are {} B apart", apart(stride)),
-            Self::Rows { lanes, pitch } => format!("runs of {lanes} lanes are {} B apart", apart(pitch)),
+            Self::Rows { lanes, stride: 0, pitch } => format!("runs of {lanes} lanes are {} B apart", apart(pitch)),
+            Self::Rows { lanes, stride, pitch } => {
+                format!("lanes are {} B apart, in runs of {lanes} that start {} B apart", apart(stride), apart(pitch))
+            }
+            Self::Mostly(0) => "most lanes use their neighbour's address".into(),
+            Self::Mostly(stride) => format!("neighbouring lanes are {} B apart, but for a few jumps", apart(stride)),
+            Self::Shuffled(stride) => format!("the addresses are {} B apart, but not in the lanes' order", apart(stride)),
             Self::Sparse { active } => format!("only {active} of 32 lanes take part"),
             Self::Irregular => "the addresses follow no stride".into(),
         }
@@ -145,7 +165,11 @@ mod tests {
     #[test]
     fn patterns_are_told_apart() {
         assert_eq!(of(|lane| Some(4096 - 64 * lane)), Pattern::Stride(-64));
-        assert_eq!(of(|lane| Some(lane / 4 * 512 + lane % 4 * 4)), Pattern::Rows { lanes: 4, pitch: 512 });
+        assert_eq!(of(|lane| Some(lane / 4 * 512 + lane % 4 * 4)), Pattern::Rows { lanes: 4, stride: 0, pitch: 512 });
+        let cut_short = |lane: u64| Some((lane + 5) / 8 * 512 + (lane + 5) % 8 * 8);
+        assert_eq!(of(cut_short), Pattern::Rows { lanes: 8, stride: 8, pitch: 512 });
+        assert_eq!(of(|lane| Some(8 * lane + if lane > 2 { 4096 } else { 0 })), Pattern::Mostly(8));
+        assert_eq!(of(|lane| Some(8 * (lane * 13 % 32))), Pattern::Shuffled(8));
         assert_eq!(of(|lane| (lane % 9 == 0).then_some(4 * lane)), Pattern::Sparse { active: 4 });
         assert_eq!(of(|lane| Some(lane * lane * 4)), Pattern::Irregular);
     }

@@ -44,7 +44,7 @@ fn allowed(evidence: &Evidence, counter: Counter, comparison: &Comparison, value
         // The table of counters names the doubt, and there is nothing to do.
         Cause::ProfilerJitter if !comparison.departs() => return None,
         Cause::ResidentInputs => (id::L2_RESIDENT, CONTROL_THE_CACHE),
-        Cause::WriteBackTiming => (id::WRITE_BACK, "`warptally verify` measures the drain too."),
+        Cause::WriteBackTiming => (id::WRITE_BACK, "`warptally verify` also measures those writes, the drain."),
         Cause::FlushedCache => (
             id::CACHE_FLUSHED,
             "Compare with a cold case, or profile with `--cache-control none --replay-mode application`.",
@@ -122,7 +122,7 @@ fn noise(evidence: &Evidence, counter: Counter, value: f64) -> Option<Finding> {
         let text = format!(
             "DRAM {verb} {} more than the buffers account for{}. That is within the {} that other clients add on this GPU.",
             bytes(surplus as u64),
-            if counter == Counter::TotalWriteBytes { ", the drain included" } else { "" },
+            if counter == Counter::TotalWriteBytes { ", with what was left in L2" } else { "" },
             bytes(floor as u64),
         );
         let finding = Finding::new(id::OTHER_CLIENTS, Verdict::Expected, text).about(counter);

@@ -26,11 +26,7 @@ impl Misaligned<'_> {
     /// `facts` has the figures; this adds the cause.
     pub fn finding(&self, facts: String) -> Finding {
         if self.worst.op.kind != Kind::Load || self.times(self.bytes_without_repeats()) <= OVERLAP {
-            let advice = format!(
-                "{} Expect a small gain, as neighbouring warps share the extra sectors in the caches.",
-                self.remedy()
-            );
-            return Finding::new(id::MISALIGNED, Verdict::Fix, facts).costing(Some(false)).advising(advice);
+            return Finding::new(id::MISALIGNED, Verdict::Fix, facts + self.cause());
         }
         let times = figure(self.times(self.all.sum(|site| site.needed_bytes)));
         if self.has_shifted_lines() || self.overlaps_unevenly() {
@@ -38,19 +34,10 @@ impl Misaligned<'_> {
                 "{facts} The loads overlap, reading each byte {times} times on average, and loads of neighbouring \
                  elements cannot all be aligned."
             );
-            return Finding::new(id::HALO, Verdict::Expected, text).advising(
-                "Nothing, if these are a stencil's or a tile's neighbours. If whole rows are off, pad them to a \
-                 multiple of 32 B.",
-            );
+            return Finding::new(id::HALO, Verdict::Expected, text).advising("Nothing.");
         }
-        let text = format!(
-            "{facts} They read each byte {times} times, and the figures do not show whether as neighbours or in \
-             repeated passes."
-        );
-        Finding::new(id::MISALIGNED, Verdict::Open, text).costing(Some(false)).advising(
-            "Nothing, if these are a stencil's neighbours, which cannot all be aligned. If they are passes over the \
-             same data, start each on a multiple of 32 B, for a small gain.",
-        )
+        let text = format!("{facts} They read each byte {times} times, as neighbours or in repeated passes.");
+        Finding::new(id::MISALIGNED, Verdict::Fix, text)
     }
 
     fn times(&self, bytes: u64) -> f64 {
@@ -82,16 +69,13 @@ impl Misaligned<'_> {
         times.iter().all(|times| (times - times.round()).abs() > slack)
     }
 
-    fn remedy(&self) -> &'static str {
+    fn cause(&self) -> &'static str {
         if is_packed(self.worst) {
-            "The lanes that take part are packed side by side, so a run starts wherever the one before it ended. \
-             Collect a block's elements in shared memory, and move them as one long run."
+            " The lanes that take part are packed side by side, so a run starts wherever the one before it ended."
         } else if self.bad.sum(|site| site.misaligned_sectors) * 20 >= self.bad.sum(|site| site.requests) * 19 {
-            "Nearly every request is off, as when the index has a fixed offset. Handle the first few elements apart, \
-             or shift the data, so that each warp starts on a multiple of 32 B."
+            " Nearly every request is off, as when the index has a fixed offset."
         } else {
-            "The start differs between requests. If it is a row's, make the row pitch a multiple of 32 B; if it comes \
-             from data, handle each run's first few elements apart."
+            " The start differs between requests."
         }
     }
 }

@@ -4,9 +4,10 @@
 //! fault when it is a real part both of the buffer's traffic and of the kernel's: edges, tails and halos are not.
 
 use warptally_core::{CacheState, Kind, SECTOR_BYTES, Space};
-use warptally_model::{BufferTraffic, Prediction, SiteTraffic};
+use warptally_model::{Ailment, BufferTraffic, Prediction, SiteTraffic};
 
-use super::access::{Accesses, Pattern, is_atomic, pattern, plural, worst_clause};
+use super::access::{Accesses, is_atomic, plural, worst_clause};
+use super::advice::Draft;
 use super::alignment::Misaligned;
 use super::eviction::footprint_that_fits;
 use crate::speed::{Speed, Tier};
@@ -18,11 +19,10 @@ const EDGE_BYTES: u64 = 256;
 /// Atomics on more words than this are spread over enough of L2's slices not to queue.
 const CONTENDED_WORDS: u64 = 16 << 10;
 
-pub(super) fn findings(evidence: &Evidence, prediction: &Prediction, speed: &Speed) -> Vec<Finding> {
+pub(super) fn findings<'a>(evidence: &Evidence, prediction: &'a Prediction, speed: &Speed) -> Vec<Draft<'a>> {
     let global: Accesses = prediction.sites.iter().filter(|site| site.op.space == Space::Global).collect();
     let kernel = Totals {
         sectors: global.sum(|site| site.sectors),
-        l2_bytes: global.sum(|site| site.l2_bytes.expected),
         far_bytes: prediction.buffers.iter().map(far_bytes).sum(),
     };
     let mut found = Vec::new();
@@ -38,9 +38,10 @@ pub(super) fn findings(evidence: &Evidence, prediction: &Prediction, speed: &Spe
             evidence,
             speed,
         };
-        found.extend(
-            buffer.findings().into_iter().map(|finding| Finding { buffer: Some(buffer.name.clone()), ..finding }),
-        );
+        for mut draft in buffer.findings() {
+            draft.finding.buffer = Some(buffer.name.clone());
+            found.push(draft);
+        }
     }
     found
 }
@@ -55,19 +56,18 @@ fn far_bytes(traffic: &BufferTraffic) -> u64 {
 #[derive(Clone, Copy)]
 struct Totals {
     sectors: u64,
-    l2_bytes: u64,
     far_bytes: u64,
 }
 
-struct Buffer<'a> {
+struct Buffer<'a, 'e> {
     name: String,
     loads: Accesses<'a>,
     stores: Accesses<'a>,
     atomics: Accesses<'a>,
     traffic: &'a BufferTraffic,
     kernel: Totals,
-    evidence: &'a Evidence<'a>,
-    speed: &'a Speed,
+    evidence: &'e Evidence<'e>,
+    speed: &'e Speed,
 }
 
 fn scattered(site: &SiteTraffic) -> u64 {
@@ -79,8 +79,17 @@ fn owning(finding: Finding, read: i64, written: i64) -> Finding {
     Finding { dram_read: read, dram_write: written, ..finding }.of_bytes(read.unsigned_abs() + written.unsigned_abs())
 }
 
-impl Buffer<'_> {
-    fn findings(&self) -> Vec<Finding> {
+/// For a finding whose bytes are DRAM's.
+fn in_dram<'a>(finding: Finding, ailment: Ailment, accesses: &Accesses<'a>) -> Draft<'a> {
+    let excess = finding.bytes;
+    match accesses.max(|site| site.sectors) {
+        Some(worst) => Draft::new(finding, ailment, worst, excess),
+        None => finding.into(),
+    }
+}
+
+impl<'a> Buffer<'a, '_> {
+    fn findings(&self) -> Vec<Draft<'a>> {
         let ledger = &self.traffic.ledger;
         let wasteful = self.is_wasteful(ledger.sector_waste, self.traffic.needed_read_bytes);
         let padded = self.is_wasteful(ledger.write_padding, self.traffic.needed_write_bytes);
@@ -91,8 +100,8 @@ impl Buffer<'_> {
         // What no fault answers for is put down to rounding.
         let (mut rounded_reads, mut rounded_writes) = (0, 0);
         let mut found = Vec::new();
-        match loads.as_mut().or(atomics.as_mut()).filter(|finding| finding.verdict == Verdict::Fix) {
-            Some(finding) if ledger.sector_waste > 0 => {
+        match loads.as_mut().or(atomics.as_mut()).filter(|draft| draft.symptom.is_some()) {
+            Some(Draft { finding, .. }) if ledger.sector_waste > 0 => {
                 finding.dram_read = ledger.sector_waste as i64;
                 if ledger.sector_waste > EDGE_BYTES {
                     finding.evidence +=
@@ -102,25 +111,30 @@ impl Buffer<'_> {
             _ if wasteful => found.push(self.sparse_reads()),
             _ => rounded_reads += ledger.sector_waste,
         }
-        let scattered_stores = stores.as_ref().is_some_and(|finding| finding.id == id::UNCOALESCED);
+        let scattered_stores = stores.as_ref().is_some_and(|draft| draft.finding.id == id::UNCOALESCED);
         let partial = self.partial_write(padded, scattered_stores);
         let rewritten = if partial.is_some() { 0 } else { ledger.rewritten };
         if partial.is_none() {
-            (rounded_reads, rounded_writes) = (rounded_reads + ledger.fill_reads, ledger.write_padding);
+            rounded_reads += ledger.fill_reads;
+            // An atomic writes the sector that it reads, unused bytes and all.
+            match atomics.as_mut().filter(|_| self.stores.is_empty()) {
+                Some(draft) => draft.finding.dram_write = ledger.write_padding as i64,
+                None => rounded_writes = ledger.write_padding,
+            }
         }
-        found.extend([loads, stores, atomics, partial, self.host()].into_iter().flatten());
+        found.extend([loads, stores, atomics, partial, self.host().map(Draft::from)].into_iter().flatten());
         if !self.evidence.models_caches() {
-            return found.into_iter().map(|finding| Finding { dram_read: 0, dram_write: 0, ..finding }).collect();
+            found.iter_mut().for_each(|draft| (draft.finding.dram_read, draft.finding.dram_write) = (0, 0));
+            return found;
         }
 
         let overfetch = self.overfetch();
         if overfetch.is_none() {
             rounded_reads += ledger.overfetch;
         }
-        let rounding = self.rounding(rounded_reads, rounded_writes);
-        let caches =
-            [overfetch, rounding, self.capacity(rewritten), self.resident(), self.earlier(), self.write_back()];
-        found.extend(caches.into_iter().flatten());
+        found.extend(overfetch.into_iter().chain(self.capacity(rewritten)));
+        let harmless = [self.rounding(rounded_reads, rounded_writes), self.resident(), self.earlier(), self.write_back()];
+        found.extend(harmless.into_iter().flatten().map(Draft::from));
         found
     }
 
@@ -138,15 +152,15 @@ impl Buffer<'_> {
         sectors * SECTOR_BYTES > EDGE_BYTES && sectors * parts >= self.kernel.sectors
     }
 
-    fn reads(&self) -> &Accesses<'_> {
+    fn reads(&self) -> &Accesses<'a> {
         if self.loads.is_empty() { &self.atomics } else { &self.loads }
     }
 
-    fn writes(&self) -> &Accesses<'_> {
+    fn writes(&self) -> &Accesses<'a> {
         if self.stores.is_empty() { &self.atomics } else { &self.stores }
     }
 
-    fn uncoalesced(&self, accesses: &Accesses, wasteful: bool) -> Option<Finding> {
+    fn uncoalesced(&self, accesses: &Accesses<'a>, wasteful: bool) -> Option<Draft<'a>> {
         // Up to four sectors is what a warp of floats takes anyway, as when a few rows each broadcast one value.
         let bad = accesses
             .only(|site| scattered(site) * 4 >= site.ideal_sectors && (wasteful || site.sectors > 4 * site.requests));
@@ -162,31 +176,11 @@ impl Buffer<'_> {
             bytes(extra),
             worst_clause(worst),
         );
-        let advice = match pattern(worst) {
-            Some(Pattern::Stride(stride)) if stride.unsigned_abs() <= 64 => {
-                "Keep each field in an array of its own, or move whole records with one wide access per lane."
-            }
-            Some(Pattern::Stride(_)) => {
-                "Let neighbouring lanes take neighbouring elements: swap the roles of the indices, or turn a tile \
-                 round in shared memory."
-            }
-            Some(Pattern::Rows { .. }) => "Make the block wider along the contiguous dimension.",
-            Some(Pattern::Sparse { .. }) => {
-                "Compact the work first, so that the lanes that take part lie side by side."
-            }
-            _ => {
-                "If the indices come from data, sort or group them, or give each lane a wider element; where neither \
-                 is possible this is the price of the algorithm."
-            }
-        };
-        let past_l1 = bad.sum(|site| site.l2_bytes.expected.saturating_sub(site.needed_bytes));
-        let costs =
-            wasteful || past_l1 * 5 >= self.kernel.l2_bytes.max(1) || self.speed.is_pressed(Tier::L1) == Some(true);
-        let finding = Finding::new(id::UNCOALESCED, Verdict::Fix, text).at(Some(&worst.site)).of_bytes(extra);
-        Some(finding.costing(costs.then_some(true)).advising(advice))
+        let finding = Finding::new(id::UNCOALESCED, Verdict::Fix, text).of_bytes(extra);
+        Some(Draft::new(finding, Ailment::Scattered, worst, extra / SECTOR_BYTES))
     }
 
-    fn misaligned(&self, accesses: &Accesses) -> Option<Finding> {
+    fn misaligned(&self, accesses: &Accesses<'a>) -> Option<Draft<'a>> {
         let bad = accesses.only(|site| site.misaligned_sectors * 10 >= site.ideal_sectors);
         let extra = bad.sum(|site| site.misaligned_sectors);
         let worst = bad.max(|site| site.misaligned_sectors).filter(|_| self.matters_at_l1(extra, 50))?;
@@ -202,10 +196,11 @@ impl Buffer<'_> {
         let is_extrapolated = self.evidence.prediction?.coverage.is_extrapolated();
         let distinct = self.traffic.needed_read_bytes;
         let finding = Misaligned { all: accesses, bad: &bad, worst, distinct, is_extrapolated }.finding(text);
-        Some(finding.at(Some(&worst.site)).of_bytes(extra * SECTOR_BYTES))
+        let draft = Draft::new(finding.of_bytes(extra * SECTOR_BYTES), Ailment::Misaligned, worst, extra);
+        Some(if draft.finding.id == id::HALO { draft.finding.into() } else { draft })
     }
 
-    fn contention(&self) -> Option<Finding> {
+    fn contention(&self) -> Option<Draft<'a>> {
         let worst = self.atomics.max(|site| site.sectors)?;
         let (lanes, colliding) = (self.atomics.lanes(), self.atomics.sum(|site| site.colliding_lanes));
         let words = (self.traffic.needed_write_bytes / u64::from(worst.op.width)).max(1);
@@ -227,16 +222,14 @@ impl Buffer<'_> {
                 text += &format!(" {share} of them have the same word as an earlier lane of their warp.");
             }
             text += " L2 serves atomics on one sector one after another.";
-            let finding = Finding::new(id::ATOMIC_CONTENTION, Verdict::Fix, text).at(Some(&worst.site));
-            finding
-                .of_bytes(self.atomics.sum(|site| site.sectors) * SECTOR_BYTES)
-                .costing(Some(true))
-                .advising("Add up within the warp or in shared memory first, then make one atomic per block and word.")
+            let sectors = self.atomics.sum(|site| site.sectors);
+            let finding = Finding::new(id::ATOMIC_CONTENTION, Verdict::Fix, text).of_bytes(sectors * SECTOR_BYTES);
+            Draft::new(finding, Ailment::Contended, worst, sectors)
         })
     }
 
     /// Requests that are each as compact as can be, yet leave most of their sectors unused.
-    fn sparse_reads(&self) -> Finding {
+    fn sparse_reads(&self) -> Draft<'a> {
         let (used, waste) = (self.traffic.needed_read_bytes, self.traffic.ledger.sector_waste);
         let text = format!(
             "The kernel uses {} of `{}`, but memory moves whole 32 B sectors, and theirs hold {} more.",
@@ -244,13 +237,10 @@ impl Buffer<'_> {
             self.name,
             bytes(waste),
         );
-        owning(Finding::new(id::UNCOALESCED, Verdict::Fix, text), waste as i64, 0)
-            .at(self.reads().busiest())
-            .costing(Some(true))
-            .advising("Pack the elements that are used side by side.")
+        in_dram(owning(Finding::new(id::UNCOALESCED, Verdict::Fix, text), waste as i64, 0), Ailment::Sparse, self.reads())
     }
 
-    fn partial_write(&self, padded: bool, scattered_stores: bool) -> Option<Finding> {
+    fn partial_write(&self, padded: bool, scattered_stores: bool) -> Option<Draft<'a>> {
         let (ledger, stored) = (&self.traffic.ledger, self.traffic.needed_write_bytes);
         let filled = self.evidence.models_caches()
             && self.matters(ledger.fill_reads + ledger.rewritten)
@@ -270,12 +260,10 @@ impl Buffer<'_> {
         }
         let finding = Finding::new(id::PARTIAL_WRITE, Verdict::Fix, text + ".");
         let finding = owning(finding, ledger.fill_reads as i64, (ledger.write_padding + ledger.rewritten) as i64);
-        Some(finding.at(self.stores.busiest()).costing(Some(true)).advising(
-            "Store all 32 B of a sector together: pack the output, or gather it in shared memory and write whole rows.",
-        ))
+        Some(in_dram(finding, Ailment::Sparse, &self.stores))
     }
 
-    fn overfetch(&self) -> Option<Finding> {
+    fn overfetch(&self) -> Option<Draft<'a>> {
         let ledger = &self.traffic.ledger;
         let sectors = self.traffic.needed_read_bytes + ledger.sector_waste;
         self.is_wasteful(ledger.overfetch.min(self.traffic.dram_read_bytes.expected), sectors).then(|| {
@@ -286,10 +274,8 @@ impl Buffer<'_> {
                 self.name,
                 bytes(sectors),
             );
-            owning(Finding::new(id::OVERFETCH, Verdict::Fix, text), ledger.overfetch as i64, 0)
-                .at(self.reads().busiest())
-                .costing(Some(true))
-                .advising("Lay the data out so that what is read together fills aligned runs of 64 B or more.")
+            let finding = owning(Finding::new(id::OVERFETCH, Verdict::Fix, text), ledger.overfetch as i64, 0);
+            in_dram(finding, Ailment::Sparse, self.reads())
         })
     }
 
@@ -303,11 +289,11 @@ impl Buffer<'_> {
             let accesses = if written > 0 { self.writes() } else { self.reads() };
             owning(Finding::new(id::SECTOR_ROUNDING, Verdict::Expected, text), read as i64, written as i64)
                 .at(accesses.busiest().or(self.writes().busiest()))
-                .advising("Nothing: it is a small part of the traffic.")
+                .advising(if self.matters((read + written) / 2) { "" } else { "Nothing: it is a small part of the traffic." })
         })
     }
 
-    fn capacity(&self, rewritten: u64) -> Option<Finding> {
+    fn capacity(&self, rewritten: u64) -> Option<Draft<'a>> {
         let refetched = self.traffic.ledger.refetched;
         let again = [(refetched, "read from DRAM again"), (rewritten, "written to DRAM again")];
         let again =
@@ -325,17 +311,19 @@ impl Buffer<'_> {
         } else if !self.matters(extra / 2) {
             Finding::new(id::L2_CAPACITY, Verdict::Expected, text)
                 .advising("Nothing: it is a small part of the traffic.")
-        } else if self.speed.is_pressed(Tier::Dram) == Some(false) {
-            Finding::new(id::L2_CAPACITY, Verdict::Expected, text)
-                .advising("Nothing yet: another limit is much closer than DRAM's.")
         } else {
-            Finding::new(id::L2_CAPACITY, Verdict::Fix, text).costing(Some(true)).advising(
-                "Finish with one part of the data before the next: tile or fuse the passes so that what is reused \
-                 fits in about half of L2.",
-            )
+            Finding::new(id::L2_CAPACITY, Verdict::Fix, text)
         };
         let accesses = if refetched > 0 { self.reads() } else { self.writes() };
-        Some(owning(finding, refetched as i64, rewritten as i64).at(accesses.busiest()))
+        let finding = owning(finding, refetched as i64, rewritten as i64).at(accesses.busiest());
+        match finding.verdict {
+            Verdict::Fix if self.speed.is_pressed(Tier::Dram) == Some(false) => {
+                let finding = Finding { verdict: Verdict::Expected, ..finding }.costing(Some(false));
+                Some(finding.advising("Nothing yet: another limit is much closer than DRAM's.").into())
+            }
+            Verdict::Fix => Some(in_dram(finding, Ailment::Refetched, accesses)),
+            _ => Some(finding.into()),
+        }
     }
 
     fn early_eviction(&self, again: &str, footprint: u64, extra: u64) -> Finding {
@@ -348,7 +336,6 @@ impl Buffer<'_> {
         let text = format!("Of `{}`, {again}. The kernel's {} fit in L2, but {cause}.", self.name, bytes(footprint),);
         if self.matters(extra / 2) {
             Finding::new(id::EARLY_EVICTION, Verdict::Open, text)
-                .advising("Bring the accesses to one sector closer together in time, and look at the cache hints.")
         } else {
             Finding::new(id::EARLY_EVICTION, Verdict::Expected, text)
                 .advising("Nothing: it is a small part of the traffic.")
@@ -399,7 +386,7 @@ impl Buffer<'_> {
             );
             owning(Finding::new(id::WRITE_BACK, Verdict::Expected, text), 0, -(dirty as i64))
                 .at(self.writes().busiest())
-                .advising("Nothing is lost. Judge writes by `total.dram__bytes_write.sum`, which adds the drain.")
+                .advising("Nothing is lost. Judge writes by `total.dram__bytes_write.sum`, which adds these bytes, the drain.")
         })
     }
 

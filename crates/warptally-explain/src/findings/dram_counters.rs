@@ -242,7 +242,7 @@ fn writes(evidence: &Evidence, written: f64, wanted: Wanted, patterns: &[Finding
     Some(finding.of_bytes(gap as u64))
 }
 
-const DRAIN_ADVICE: &str = "Nothing is lost. `warptally verify` measures the drain, which closes the account.";
+const DRAIN_ADVICE: &str = "Nothing is lost. `warptally verify` also measures what is left in L2, the drain.";
 
 /// Why bandwidth by the clock is higher than the profiler's.
 fn closing_rate(evidence: &Evidence, left: f64) -> String {

@@ -2,9 +2,10 @@
 
 use warptally_core::{Counter, Kind, SECTOR_BYTES, Space};
 use warptally_judge::Status;
-use warptally_model::LocalMemory;
+use warptally_model::{Ailment, LocalMemory, Replay};
 
 use super::access::Accesses;
+use super::advice::Draft;
 use crate::speed::Tier;
 use crate::units::{bytes, percent};
 use crate::{Evidence, Finding, Verdict, id};
@@ -14,6 +15,10 @@ const SPILL_ADVICE: &str =
     "Keep fewer values alive at once, or allow more registers with smaller blocks or launch bounds.";
 const ARRAY_ADVICE: &str =
     "An array indexed at run time cannot live in registers: index it by constants, or put it in shared memory.";
+const ARGUMENT_ADVICE: &str = "If the kernel only reads the argument, declare it `const __grid_constant__`. Otherwise \
+                               pass what it changes as separate arguments, and index the rest by constants.";
+const VARIABLE_ADVICE: &str = "A variable cannot live in registers while a call has its address: have that call \
+                               inlined, or write the loop with a plain counter.";
 const EITHER: &str = "That is spilled registers, or an array on the stack; `ptxas -v` says which.";
 const EITHER_ADVICE: &str = "For spills, keep fewer values alive at once; for an array, index it by constants.";
 const CALL_ADVICE: &str = "A function that is inlined needs no stack: avoid recursion and calls through pointers.";
@@ -23,11 +28,38 @@ fn accesses<'a>(evidence: &Evidence<'a>) -> Accesses<'a> {
     sites.filter(|site| site.op.space == Space::Local).collect()
 }
 
-pub(super) fn finding(evidence: &Evidence) -> Option<Finding> {
-    if evidence.is_machine_code() { of_machine_code(evidence) } else { of_ptx_or_counters(evidence) }
+pub(super) fn finding<'a>(evidence: &Evidence<'a>, replay: Option<&Replay>) -> Option<Draft<'a>> {
+    let finding = match evidence.is_machine_code() {
+        true => of_machine_code(evidence, replay),
+        false => of_ptx_or_counters(evidence, replay),
+    }?;
+    let local = accesses(evidence);
+    // The PTX does not show what spills move, so nothing can be tried for them.
+    let is_modelled = finding.verdict != Verdict::Expected && (evidence.is_machine_code() || evidence.spilled_bytes() == 0);
+    Some(match local.max(|site| site.sectors).filter(|_| is_modelled) {
+        Some(worst) => Draft::new(finding, Ailment::Local, worst, local.sum(|site| site.sectors)),
+        None => finding.into(),
+    })
 }
 
-fn of_machine_code(evidence: &Evidence) -> Option<Finding> {
+/// What the PTX keeps in local memory, and what to do about it.
+fn contents(evidence: &Evidence, replay: Option<&Replay>) -> (String, &'static str) {
+    if let Some(name) = evidence.copied_argument {
+        let cause = format!(
+            "Every thread copies the argument `{name}`, which is passed by value, to its stack, as the kernel changes it, \
+             indexes it at run time or takes its address."
+        );
+        (cause, ARGUMENT_ADVICE)
+    } else if replay.is_some_and(Replay::has_local_variable) {
+        let cause = "It is no array, but a few words at fixed places that are stored again on every trip: the state of \
+                     an iterator, or another variable whose address is taken.";
+        (cause.into(), VARIABLE_ADVICE)
+    } else {
+        ("The PTX keeps an array there.".into(), ARRAY_ADVICE)
+    }
+}
+
+fn of_machine_code(evidence: &Evidence, replay: Option<&Replay>) -> Option<Finding> {
     let (local, prediction) = (accesses(evidence), evidence.prediction?);
     let moved = |kind| local.sum(|site| if site.op.kind == kind { site.sectors * SECTOR_BYTES } else { 0 });
     let (loaded, stored) = (moved(Kind::Load), moved(Kind::Store));
@@ -39,7 +71,7 @@ fn of_machine_code(evidence: &Evidence) -> Option<Finding> {
         Some(declared) if evidence.spilled_bytes() > 0 => {
             (format!("The PTX has only {declared} B: ptxas spilled registers, and uses {registers}."), SPILL_ADVICE)
         }
-        Some(declared) if frame >= declared => ("The PTX keeps an array there.".into(), ARRAY_ADVICE),
+        Some(declared) if frame >= declared => contents(evidence, replay),
         _ => (EITHER.into(), EITHER_ADVICE),
     };
     let past_l1 = local.sum(|site| site.l2_bytes.expected);
@@ -67,7 +99,7 @@ fn weighed(text: String, advice: &str, local: u64, all: f64) -> Finding {
     }
 }
 
-fn of_ptx_or_counters(evidence: &Evidence) -> Option<Finding> {
+fn of_ptx_or_counters(evidence: &Evidence, replay: Option<&Replay>) -> Option<Finding> {
     let in_ptx = accesses(evidence);
     let modelled = in_ptx.sum(|site| site.sectors) * SECTOR_BYTES;
     let measured = evidence.measured.and_then(|measured| measured.sum(&SECTORS)).map(|n| n as u64 * SECTOR_BYTES);
@@ -86,12 +118,12 @@ fn of_ptx_or_counters(evidence: &Evidence) -> Option<Finding> {
     let finding = match measured {
         Some(measured) => {
             let (cause, advice) = match evidence.prediction {
-                None => (EITHER, EITHER_ADVICE),
+                None => (EITHER.into(), EITHER_ADVICE),
                 Some(_) if judged == LocalMemory::Unused => {
-                    ("The PTX has none: ptxas ran out of registers and spilled.", SPILL_ADVICE)
+                    ("The PTX has none: ptxas ran out of registers and spilled.".into(), SPILL_ADVICE)
                 }
-                Some(_) if spilled > 0 => ("Part is the PTX's own, and ptxas added spills.", SPILL_ADVICE),
-                Some(_) => ("The PTX keeps an array there.", ARRAY_ADVICE),
+                Some(_) if spilled > 0 => ("Part is the PTX's own, and ptxas added spills.".into(), SPILL_ADVICE),
+                Some(_) => contents(evidence, replay),
             };
             let text = format!(
                 "{} went through local memory at L1. {cause} Local memory lies behind L1, L2 and DRAM like a buffer, so \
@@ -115,8 +147,12 @@ fn of_ptx_or_counters(evidence: &Evidence) -> Option<Finding> {
                 None => (Verdict::Open, " ptxas may yet find registers for it; only the machine code can tell."),
             };
             let declared = evidence.ptx_local_bytes.unwrap_or(0);
-            let text = format!("The kernel keeps {declared} B per thread in local memory.{doubt}");
-            Finding::new(id::LOCAL_MEMORY, verdict, text).advising(ARRAY_ADVICE)
+            let (cause, advice) = contents(evidence, replay);
+            let text = format!(
+                "The kernel keeps {declared} B per thread in local memory, which makes {} of traffic at L1. {cause}{doubt}",
+                bytes(modelled)
+            );
+            Finding::new(id::LOCAL_MEMORY, verdict, text).advising(advice)
         }
         None => {
             let share = evidence.value(Counter::LocalShare).filter(|&share| share > 0.0)?;

@@ -1,6 +1,7 @@
 //! From evidence to findings.
 
 mod access;
+mod advice;
 mod against_model;
 mod alignment;
 mod buffers;
@@ -8,8 +9,11 @@ mod dram_counters;
 mod eviction;
 mod excess;
 mod hit_rates;
+mod inlining;
 mod l1_counters;
 mod local;
+mod remedy_words;
+mod reuse;
 mod shared;
 mod shared_counters;
 
@@ -17,6 +21,8 @@ use warptally_core::{Counter, Profiler, Space};
 
 pub(crate) use access::Pattern;
 use excess::Excess;
+pub(crate) use inlining::line_of;
+use warptally_model::Replay;
 
 use crate::speed::Speed;
 use crate::{Evidence, Finding, Verdict, id, units};
@@ -26,18 +32,23 @@ pub(crate) const DRAM: [Counter; 2] = [Counter::DramReadBytes, Counter::DramWrit
 /// Below this much DRAM traffic, what other clients read and write is a large part of any measurement.
 const NOISY_BYTES: f64 = (1 << 20) as f64;
 
-/// Everything that the evidence supports, the most pressing first.
+/// Everything that the evidence supports, by verdict and then by the time that its remedy saves.
 ///
 /// For each buffer, the needed bytes plus its findings' `dram_read` and `dram_write` are the DRAM bytes that the model
 /// expects. A measured counter outside its range that nothing accounts for gives an [`id::UNEXPLAINED`] finding.
 pub fn findings(evidence: &Evidence) -> Vec<Finding> {
     let speed = Speed::of(evidence);
-    let mut found = Vec::new();
+    let modelled = evidence.launch.zip(evidence.prediction);
+    let replay = evidence.rerun.zip(modelled).map(|(rerun, (launch, prediction))| Replay::new(rerun, launch, prediction));
+    let mut drafts = Vec::new();
     if let Some(prediction) = evidence.prediction {
-        found.extend(buffers::findings(evidence, prediction, &speed));
-        found.extend(shared::findings(prediction, &speed));
+        drafts.extend(buffers::findings(evidence, prediction, &speed));
+        drafts.extend(shared::findings(prediction));
+        drafts.extend(reuse::findings(evidence, prediction, replay.as_ref(), &drafts));
     }
-    found.extend(local::finding(evidence));
+    drafts.extend(local::finding(evidence, replay.as_ref()));
+    let mut found = advice::settle(evidence, replay.as_ref(), drafts);
+    evidence.prediction.into_iter().for_each(|prediction| inlining::place(evidence, prediction, &mut found));
     if let Some(measured) = evidence.measured {
         found.extend(l1_counters::findings(evidence, measured));
         if evidence.prediction.is_none() {
@@ -51,7 +62,8 @@ pub fn findings(evidence: &Evidence) -> Vec<Finding> {
         }
     }
     found.extend(below_noise(evidence));
-    found.sort_by_key(|finding| (finding.verdict, std::cmp::Reverse(finding.bytes)));
+    let saved = |finding: &Finding| finding.remedy.as_ref().map_or(0.0, |remedy| remedy.seconds_saved);
+    found.sort_by(|a, b| a.verdict.cmp(&b.verdict).then(saved(b).total_cmp(&saved(a))).then(b.bytes.cmp(&a.bytes)));
     found
 }
 

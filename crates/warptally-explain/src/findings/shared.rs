@@ -3,14 +3,15 @@
 use std::collections::BTreeSet;
 
 use warptally_core::Space;
-use warptally_model::{Prediction, SiteTraffic};
+use warptally_model::{Ailment, Prediction, SiteTraffic};
 
 use super::access::{Accesses, Pattern, is_atomic, pattern, plural, worst_clause};
-use crate::speed::{L1_CYCLE_BYTES, Speed, Tier};
+use super::advice::Draft;
+use crate::speed::L1_CYCLE_BYTES;
 use crate::units::{count, percent};
 use crate::{Finding, Verdict, id};
 
-pub(super) fn findings(prediction: &Prediction, speed: &Speed) -> Vec<Finding> {
+pub(super) fn findings(prediction: &Prediction) -> Vec<Draft<'_>> {
     let cycles: u64 = prediction.sites.iter().map(|site| site.wavefronts + site.sectors / 4).sum();
     let conflicted: Vec<_> =
         prediction.sites.iter().filter(|site| site.op.space == Space::Shared && extra(site) > 0).collect();
@@ -21,7 +22,7 @@ pub(super) fn findings(prediction: &Prediction, speed: &Speed) -> Vec<Finding> {
     let matters = |group: &Accesses| all_extra * 10 >= cycles && group.sum(extra) * 10 >= all_extra;
     let groups =
         groups.into_iter().map(|key| conflicted.iter().copied().filter(|site| likeness(site) == key).collect());
-    groups.filter(matters).filter_map(|group| finding(&group, speed)).chain(contention(prediction, cycles)).collect()
+    groups.filter(matters).filter_map(|group| finding(&group)).chain(contention(prediction, cycles).map(Draft::from)).collect()
 }
 
 fn contention(prediction: &Prediction, cycles: u64) -> Option<Finding> {
@@ -37,15 +38,14 @@ fn contention(prediction: &Prediction, cycles: u64) -> Option<Finding> {
         crowded.spread(),
     );
     let finding = Finding::new(id::ATOMIC_CONTENTION, Verdict::Open, text).at(Some(&worst.site));
-    let advice = "Add up within the warp with shuffles, let one lane make the atomic, and compare the times.";
-    Some(finding.of_bytes(colliding * u64::from(worst.op.width)).advising(advice))
+    Some(finding.of_bytes(colliding * u64::from(worst.op.width)))
 }
 
 fn extra(site: &SiteTraffic) -> u64 {
     site.wavefronts.saturating_sub(site.ideal_wavefronts)
 }
 
-fn finding(group: &Accesses, speed: &Speed) -> Option<Finding> {
+fn finding<'a>(group: &Accesses<'a>) -> Option<Draft<'a>> {
     let worst = group.max(extra)?;
     let text = format!(
         "The shared {}{} take {} wavefronts a request where {} would do, {} too many{}.",
@@ -56,20 +56,13 @@ fn finding(group: &Accesses, speed: &Speed) -> Option<Finding> {
         count(group.sum(extra)),
         worst_clause(worst),
     );
-    let finding = match pattern(worst) {
-        Some(Pattern::Irregular) if is_atomic(worst) => {
-            Finding::new(id::SCATTERED_ATOMICS, Verdict::Expected, text + " Some lanes meet in a bank by chance.")
-                .advising("Nothing, if the indices come from data: padding cannot help, and global atomics are slower.")
-        }
-        Some(Pattern::Irregular) => Finding::new(id::BANK_CONFLICT, Verdict::Fix, text).advising(
-            "Lanes conflict when they use different words of one of the 32 banks, which are 4 B wide. Pad or swizzle \
-             the index; if it comes from data, give each bank its own copy of a small table.",
-        ),
-        _ => Finding::new(id::BANK_CONFLICT, Verdict::Fix, text).advising(
-            "The 32 banks repeat every 128 B. Make the stride an odd number of elements, by padding each row with \
-             one, or swizzle the index.",
-        ),
-    };
-    let costs = speed.is_pressed(Tier::Shared).filter(|&pressed| pressed);
-    Some(finding.at(Some(&worst.site)).of_bytes(group.sum(extra) * L1_CYCLE_BYTES).costing(costs))
+    let size = group.sum(extra) * L1_CYCLE_BYTES;
+    if is_atomic(worst) && pattern(worst) == Some(Pattern::Irregular) {
+        let finding = Finding::new(id::SCATTERED_ATOMICS, Verdict::Expected, text + " Some lanes meet in a bank by chance.");
+        let advice = "Nothing, if the indices come from data: padding cannot help, and global atomics are slower.";
+        return Some(finding.at(Some(&worst.site)).of_bytes(size).advising(advice).into());
+    }
+    let text = text + " Lanes take turns when they want different words of one of the 32 banks, which repeat every 128 B.";
+    let finding = Finding::new(id::BANK_CONFLICT, Verdict::Fix, text).of_bytes(size);
+    Some(Draft::new(finding, Ailment::BankConflicts, worst, group.sum(extra)))
 }

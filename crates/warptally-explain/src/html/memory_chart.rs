@@ -2,118 +2,115 @@
 
 use warptally_core::{Counter, Space};
 
-use super::svg::{Point, Svg, WIDTH};
+use super::escape;
 use crate::Explanation;
-use crate::speed::Tier;
-use crate::units::bytes;
+use crate::speed::{Limit, Speed, Tier};
+use crate::units::{bytes, time};
 
-const HALF: f64 = WIDTH / 2.0;
-const BOX: f64 = 44.0;
-const GAP: f64 = 104.0;
-/// Characters of a metric's name that fit beside an arrow.
-const NAME_CHARS: usize = 36;
-
-/// Each level with the column and row of the arrows that lead to it.
-const ARROWS: [(Tier, f64, f64); 5] = [
-    (Tier::L1, 0.0, 0.0),
-    (Tier::Shared, 1.0, 0.0),
-    (Tier::L2, 0.0, 1.0),
-    (Tier::Dram, 0.0, 2.0),
-    (Tier::Host, 1.0, 2.0),
-];
+const TIERS: [Tier; 5] = [Tier::L1, Tier::Shared, Tier::L2, Tier::Dram, Tier::Host];
 
 pub(super) fn draw(explanation: &Explanation) -> Option<String> {
     let evidence = &explanation.evidence;
-    let flow = |level: Tier, write| level.measured(evidence, write).or(level.modelled(evidence, write));
-    let max =
-        ARROWS.iter().flat_map(|&(level, ..)| [flow(level, false), flow(level, true)]).flatten().reduce(f64::max)?;
-    let mut svg = Svg::default();
-    for (level, column, row) in ARROWS {
-        for write in [false, true] {
-            let top = (column * HALF + f64::from(u8::from(write)) * (HALF / 2.0 - 4.0) + 28.0, BOX + row * (BOX + GAP));
-            arrow(&mut svg, top, write, flow(level, write).unwrap_or(0.0) / max.max(1.0));
-            label(&mut svg, explanation, (top.0 + 26.0, top.1 + 24.0), level, write);
+    let flow = |tier: Tier, write| tier.measured(evidence, write).or(tier.modelled(evidence, write));
+    let max = TIERS.iter().flat_map(|&tier| [flow(tier, false), flow(tier, true)]).flatten().reduce(f64::max)?;
+    let speed = Speed::of(evidence);
+    let bottleneck = speed.bound(evidence).and_then(|bound| bound.limit);
+    let unit = |name: &str, remark: Option<String>, limits: &[Limit]| {
+        let mark = bottleneck.filter(|limit| limits.contains(limit)).map(|limit| {
+            let floor = speed.floors().first().filter(|it| it.0 == limit).map(|it| time(it.1));
+            format!("<em>bottleneck{}</em>", floor.map(|floor| format!(": needs {floor}")).unwrap_or_default())
+        });
+        format!(
+            "<div class=\"unit{}\"><b>{}</b>{}<span>{}</span></div>",
+            if mark.is_some() { " bottleneck" } else { "" },
+            escape(name),
+            mark.unwrap_or_default(),
+            escape(&remark.unwrap_or_default()),
+        )
+    };
+    // A level with the arrows that lead to it. Shared and host memory are left out if the kernel has no use for them.
+    let level = |tier: Tier, unit: String| {
+        let is_idle = [false, true].iter().all(|&write| flow(tier, write).unwrap_or(0.0) == 0.0);
+        let arrows = [false, true].map(|write| arrow(explanation, tier, write, flow(tier, write).unwrap_or(0.0) / max.max(1.0)));
+        match tier {
+            Tier::Shared | Tier::Host if is_idle => String::new(),
+            _ => format!("<div class=\"level\"><div class=\"flows\">{}</div>{unit}</div>\n", arrows.concat()),
         }
-    }
+    };
 
     let size = |value: f64| bytes(value as u64);
     let requested = flow(Tier::Requested, false).zip(flow(Tier::Requested, true));
     let requested =
-        requested.map(|(read, written)| format!("its lanes load {} and store {}", size(read), size(written)));
+        requested.map(|(read, written)| format!("its lanes read {} and write {}", size(read), size(written)));
     let drain = [
         evidence.estimate(Counter::DrainWriteBytes).map(|drain| format!("{} expected", bytes(drain.expected))),
         evidence.value(Counter::DrainWriteBytes).map(|drain| format!("{} {}", size(drain), explanation.seen())),
     ];
-    let drain = drain
-        .into_iter()
-        .flatten()
-        .reduce(|a, b| format!("{a}, {b}"))
-        .map(|drain| format!("still unwritten at the end: {drain}"));
+    let drain = drain.into_iter().flatten().reduce(|a, b| format!("{a}, {b}"));
+    let drain = drain.map(|drain| format!("still unwritten when the kernel ends, which is the drain: {drain}"));
     let l2 = evidence.profile.map_or("L2".into(), |profile| format!("L2, {}", bytes(profile.l2_bytes)));
     let dram = evidence.dram_sum().map(|sum| format!("both ways: {} {}", size(sum), explanation.seen()));
-    let boxes = [
-        ("Kernel", requested, 0.0, 0.0, WIDTH),
-        ("L1", None, 0.0, 1.0, HALF - 8.0),
-        ("Shared memory", None, HALF + 8.0, 1.0, HALF - 8.0),
-        (&l2, drain, 0.0, 2.0, WIDTH),
-        ("DRAM", dram, 0.0, 3.0, HALF - 8.0),
-        ("Host memory", None, HALF + 8.0, 3.0, HALF - 8.0),
+    let rows = [
+        unit("Kernel", requested, &[Limit::Arithmetic, Limit::Issue]),
+        level(Tier::L1, unit("L1", None, &[Limit::OnChip]))
+            + &level(Tier::Shared, unit("Shared memory", None, &[Limit::OnChip])),
+        level(Tier::L2, unit(&l2, drain, &[Limit::L2, Limit::Atomics])),
+        level(Tier::Dram, unit("DRAM", dram, &[Limit::Dram]))
+            + &level(Tier::Host, unit("Host memory", None, &[Limit::Host])),
     ];
-    for (name, remark, x, row, width) in boxes {
-        let y = row * (BOX + GAP);
-        svg.rect("unit", (x + 1.0, y + 1.0), (width - 2.0, BOX - 2.0));
-        svg.text("name", (x + 18.0, y + 28.0), name);
-        svg.text("faint end", (x + width - 18.0, y + 27.0), &remark.unwrap_or_default());
-    }
-    Some(svg.finish("Memory chart", (WIDTH, 4.0 * BOX + 3.0 * GAP)))
+    let rows: String = rows.iter().map(|row| format!("<div class=\"levels\">{row}</div>\n")).collect();
+    Some(format!("<div class=\"chart\" role=\"group\" aria-label=\"Memory chart\">{rows}</div>\n"))
 }
 
 /// Reads point up, towards the kernel. `share` is of the largest flow.
-fn arrow(svg: &mut Svg, (x, top): Point, write: bool, share: f64) {
-    let shaft = 1.0 + 9.0 * share.sqrt();
-    let (tail, tip) = if write { (top + 5.0, top + GAP - 4.0) } else { (top + GAP - 5.0, top + 4.0) };
-    let neck = tip + if write { -16.0 } else { 16.0 };
-    let side = |sign: f64| [(x + sign * shaft, tail), (x + sign * shaft, neck), (x + sign * (shaft + 6.0), neck)];
-    let points: Vec<_> = side(-1.0).into_iter().chain([(x, tip)]).chain(side(1.0).into_iter().rev()).collect();
-    svg.polygon(if share == 0.0 { "idle" } else { ["read", "write"][usize::from(write)] }, &points);
+fn arrow(explanation: &Explanation, tier: Tier, write: bool, share: f64) -> String {
+    let evidence = &explanation.evidence;
+    let shaft = 1.0 + 8.0 * share.sqrt();
+    let (tail, neck, tip) = if write { (0, 44, 60) } else { (60, 16, 0) };
+    let side = |sign: f64| [(sign * shaft, tail), (sign * shaft, neck), (sign * (shaft + 6.0), neck)];
+    let points = side(-1.0).into_iter().chain([(0.0, tip)]).chain(side(1.0).into_iter().rev());
+    let points: String = points.map(|(x, y)| format!("{x:.1},{y} ")).collect();
+    let class = if share == 0.0 { "idle" } else { ["read", "write"][usize::from(write)] };
+
+    let counters = tier.counters(write).0;
+    let is_off = counters.iter().any(|&counter| evidence.compared(counter).is_some_and(|it| it.departs()));
+    let figures = [("expected", tier.modelled(evidence, write), false), (explanation.seen(), tier.measured(evidence, write), is_off)];
+    let figure = |(word, value, is_off): (&str, Option<f64>, bool)| {
+        let class = if is_off { " class=\"bad\"" } else { "" };
+        Some(format!("<span><b{class}>{}</b> {word}</span>", bytes(value? as u64)))
+    };
+    let figures = figures.into_iter().filter_map(figure).reduce(|a, b| a + &b);
+    format!(
+        "<div class=\"flow\"><svg viewBox=\"-15 0 30 60\" aria-label=\"{}\"><polygon class=\"{class}\" points=\"{points}\"/></svg>\
+         <div>{}{}<small>{}</small></div></div>",
+        ["read", "written"][usize::from(write)],
+        figures.unwrap_or("<span>not collected</span>".into()),
+        fills(explanation).filter(|_| tier == Tier::Dram && !write).unwrap_or_default(),
+        escape(&metric(explanation, tier, write)),
+    )
 }
 
-fn label(svg: &mut Svg, explanation: &Explanation, (x, y): Point, level: Tier, write: bool) {
+/// The reads that stores cause.
+fn fills(explanation: &Explanation) -> Option<String> {
     let evidence = &explanation.evidence;
-    let (expected, measured) = (level.modelled(evidence, write), level.measured(evidence, write));
-    let counters = level.counters(write).0;
-    let is_off = counters.iter().any(|&counter| evidence.compared(counter).is_some_and(|it| it.departs()));
-    let is_idle = expected.unwrap_or(0.0) + measured.unwrap_or(0.0) == 0.0;
-    for (line, word, value) in [(0.0, "expected", expected), (19.0, explanation.seen(), measured)] {
-        let class = match value {
-            Some(_) if is_off && line > 0.0 => "bad",
-            Some(_) if !is_idle => "strong",
-            _ => "faint",
-        };
-        svg.text("faint", (x, y + line), word);
-        svg.text(class, (x + 76.0, y + line), &value.map_or("–".into(), |value| bytes(value as u64)));
-    }
+    let buffers = &evidence.prediction.filter(|_| evidence.models_caches())?.buffers;
+    let filled: u64 = buffers.iter().map(|buffer| buffer.ledger.fill_reads).sum();
+    (filled > 0 && filled * 50 >= evidence.estimate(Counter::DramReadBytes)?.expected).then(|| {
+        format!("<span class=\"fills\">{} of the expected reads completes partly written sectors</span>", bytes(filled))
+    })
+}
 
+fn metric(explanation: &Explanation, tier: Tier, write: bool) -> String {
+    let (evidence, counters) = (&explanation.evidence, tier.counters(write).0);
     let is_there = |&counter: &Counter| {
         evidence.value(counter).is_some_and(|value| value > 0.0)
             || evidence.estimate(counter).is_some_and(|it| it.expected > 0)
     };
     let mut used = counters.iter().copied().filter(is_there);
-    let main = level.stand_in(evidence, write).or(used.next()).unwrap_or(counters[0]);
-    let name = main.name();
-    let others = used
-        .filter(|counter| *counter != main)
-        .map(|counter| if counter.space() == Some(Space::Local) { "+ local" } else { "+ atomics" });
-    let cut = if name.len() > NAME_CHARS {
-        name[..NAME_CHARS].rfind('_').map_or(NAME_CHARS, |at| at + 1)
-    } else {
-        name.len()
-    };
-    let mut others: Vec<_> = others.collect();
+    let main = tier.stand_in(evidence, write).or(used.next()).unwrap_or(counters[0]);
+    let others = used.filter(|counter| *counter != main);
+    let mut others =
+        Vec::from_iter(others.map(|it| if it.space() == Some(Space::Local) { " + local" } else { " + atomics" }));
     others.dedup();
-    for (line, part) in
-        [&name[..cut], &name[cut..], &others.join(" ")].into_iter().filter(|part| !part.is_empty()).enumerate()
-    {
-        svg.text("metric", (x, y + 38.0 + 13.0 * line as f64), part);
-    }
+    main.name().to_owned() + &others.concat()
 }

@@ -1,12 +1,16 @@
 //! One page that needs no network and no script. Users' text reaches it only through [`escape`].
 
 mod lanes;
+mod launches;
 mod memory_chart;
 mod roofline;
 mod svg;
 mod sweep;
 
-use crate::content::{Section, Table, TableRow, Topic};
+use warptally_core::{Measure, Remedy};
+
+use crate::content::{DRAIN, Section, Table, TableRow, Topic, advice_label, folded_line};
+use crate::units::{bytes, count};
 use crate::{Explanation, Finding, Hazard};
 
 const STYLE: &str = include_str!("page.css");
@@ -16,16 +20,14 @@ pub fn page(explanations: &[Explanation]) -> String {
         [only] => escape(only.name),
         _ => format!("{} cases", explanations.len()),
     };
-    let links = explanations.iter().enumerate().filter(|_| explanations.len() > 1);
-    let links: String =
-        links.map(|(index, case)| format!("<a href=\"#case{index}\">{}</a>", escape(case.name))).collect();
+    let launches = if explanations.len() > 1 { launches::table(explanations) } else { String::new() };
     let cases: String = explanations.iter().enumerate().map(|(index, explanation)| case(index, explanation)).collect();
     format!(
         "<!doctype html>\n<html lang=\"en\"><head><meta charset=\"utf-8\">\n\
          <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n\
          <meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">\n\
          <title>{title} · warptally</title>\n<style>\n{STYLE}</style></head>\n\
-         <body><nav><b>warptally</b>{links}</nav>\n{cases}</body></html>\n"
+         <body><nav><b>warptally</b></nav>\n{launches}{cases}</body></html>\n"
     )
 }
 
@@ -57,26 +59,32 @@ fn case(index: usize, explanation: &Explanation) -> String {
         escape(&explanation.provenance().join(" ")),
         class(verdict),
     );
-    let cards = explanation.hazards.iter().map(hazard).chain(explanation.findings.iter().map(finding));
-    out += &format!("<div class=\"findings\">{}</div>\n", cards.collect::<String>());
+    out.extend(explanation.overview().iter().map(|text| format!("<p>{}</p>\n", prose(text))));
+    let cards = |findings: &[&Finding]| findings.iter().map(|it| finding(it, &explanation.advice(it))).collect::<String>();
+    let (shown, folded) = explanation.shown_and_folded();
+    let hazards: String = explanation.hazards.iter().map(hazard).collect();
+    out += &format!("<div class=\"findings\">{hazards}{}</div>\n", cards(&shown));
+    out.extend(folded_line(&folded).map(|line| {
+        format!("<details><summary>{}</summary><div class=\"findings\">{}</div></details>\n", escape(&line), cards(&folded))
+    }));
     for line in explanation.notes.iter().flat_map(|note| note.lines()) {
         out += &match line.strip_prefix("  ") {
             Some(command) => format!("<pre>{}</pre>\n", escape(command)),
             None => format!("<p>{}</p>\n", prose(line)),
         };
     }
+    out.extend(lanes::draw(explanation).map(|(title, picture)| panel(&title, &picture)));
     out.extend(memory_chart::draw(explanation).map(|chart| panel("Memory chart", &chart)));
+    let mut gloss = Some(DRAIN);
     for section in explanation.sections() {
-        out += &panel(&section.title, &body(explanation, &section));
-        if section.topic == Topic::Source {
-            out.extend(lanes::draw(explanation).map(|(title, picture)| panel(&title, &picture)));
-        }
+        let gloss = gloss.take_if(|(word, _)| section.mentions(word)).map(|(_, text)| format!("<p class=\"faint\">{text}</p>\n"));
+        out += &panel(&section.title, &(gloss.unwrap_or_default() + &body(explanation, &section)));
     }
     out + "</article>\n"
 }
 
 fn panel(title: &str, body: &str) -> String {
-    format!("<section><h2>{}</h2><div class=\"scroll\">\n{body}</div></section>\n", escape(title))
+    format!("<section><h2>{}</h2>\n{body}</section>\n", escape(title))
 }
 
 fn body(explanation: &Explanation, section: &Section) -> String {
@@ -94,22 +102,32 @@ fn hazard(hazard: &Hazard) -> String {
     format!("<div class=\"finding fix\"><h3>{id} <span>{verdict}</span></h3><p>{message}.</p></div>\n")
 }
 
-fn finding(finding: &Finding) -> String {
+fn finding(finding: &Finding, advice: &str) -> String {
     let site =
         finding.site.as_ref().map(|site| format!("<code>{}</code> · ", escape(&site.to_string()))).unwrap_or_default();
-    let advice = if finding.advice.is_empty() {
-        String::new()
-    } else {
-        format!("<p><b>To do:</b> {}</p>", prose(&finding.advice))
-    };
+    let stack = finding.inlining().map(|stack| format!(" · the access is at {}", escape(&stack))).unwrap_or_default();
+    let advice = (!advice.is_empty()).then(|| format!("<p><b>{}:</b> {}</p>", advice_label(finding), prose(advice)));
     format!(
-        "<div class=\"finding {}\"><h3>{} <span>{}</span></h3><p class=\"faint\">{site}{}</p><p>{}</p>{advice}</div>\n",
+        "<div class=\"finding {}\"><h3>{} <span>{}</span></h3><p class=\"faint\">{site}{}{stack}</p><p>{}</p>{}{}</div>\n",
         class(finding.verdict),
         escape(finding.id),
-        finding.verdict.words(),
+        finding.verdict_in_words(),
         finding.cost_in_words(),
         prose(&finding.evidence),
+        advice.unwrap_or_default(),
+        finding.remedy.as_ref().map(before_and_after).unwrap_or_default(),
     )
+}
+
+fn before_and_after(remedy: &Remedy) -> String {
+    let show = |value: u64| match remedy.measure {
+        Measure::Wavefronts => count(value) + " wavefronts",
+        Measure::Sectors => count(value) + " sectors",
+        Measure::L2Bytes => bytes(value) + " from L2",
+        Measure::DramBytes => bytes(value) + " in DRAM",
+    };
+    let bar = |class, name, value: u64| roofline::bar(class, name, &show(value), value as f64 / remedy.before.max(1) as f64);
+    bar("moved", "before", remedy.before) + &bar("write", "after, modelled", remedy.after)
 }
 
 fn table(table: &Table, topic: Topic) -> String {
@@ -133,5 +151,6 @@ fn table(table: &Table, topic: Topic) -> String {
             format!("<tr class=\"{}\">{cells}</tr>\n", class(tone))
         }
     });
-    format!("<table class=\"{}\"><tr>{headings}</tr>\n{}</table>\n", class(topic), rows.collect::<String>())
+    let rows: String = rows.collect();
+    format!("<div class=\"scroll\"><table class=\"{}\"><tr>{headings}</tr>\n{rows}</table></div>\n", class(topic))
 }

@@ -2,20 +2,20 @@
 
 use warptally_core::Counter;
 
-use super::svg::{Svg, WIDTH};
+use super::escape;
+use super::svg::{Svg, legend};
 use crate::Sweep;
 use crate::content::needed;
 use crate::units::figure;
 
-const LEFT: f64 = 56.0;
-const RIGHT: f64 = WIDTH - 48.0;
-const TOP: f64 = 34.0;
-const BOTTOM: f64 = 250.0;
-const MAX_LABELS: usize = 12;
+const TOP: f64 = 10.0;
+const BOTTOM: f64 = 220.0;
+/// Every third is left on a narrow screen.
+const MAX_LABELS: usize = 7;
 
 pub(super) fn draw(sweep: &Sweep) -> Option<String> {
     let steps = sweep.points.len().checked_sub(1).filter(|&steps| steps > 0)?;
-    let x = |index: usize| LEFT + index as f64 / steps as f64 * (RIGHT - LEFT);
+    let x = |index: usize| 100.0 * index as f64 / steps as f64;
     // For each point: its place, and the low, expected and high ratios.
     let ratios = |side: usize, counter: Counter| -> Vec<(f64, [f64; 3])> {
         let points = sweep.points.iter().enumerate().filter_map(|(index, (_, prediction))| {
@@ -36,22 +36,26 @@ pub(super) fn draw(sweep: &Sweep) -> Option<String> {
 
     let mut svg = Svg::default();
     for ratio in (0..=ticks as u32).map(|step| f64::from(step) * tick) {
-        svg.line("grid", &[(LEFT, y(ratio)), (RIGHT, y(ratio))]);
-        svg.text("faint end", (LEFT - 10.0, y(ratio) + 4.0), &format!("{}×", figure(ratio)));
+        svg.line("grid", &[(0.0, y(ratio)), (100.0, y(ratio))]);
+        svg.row_label(y(ratio), &format!("{}×", figure(ratio)));
     }
-    for (index, (value, _)) in sweep.points.iter().enumerate().step_by(sweep.points.len().div_ceil(MAX_LABELS)) {
-        svg.text("faint middle", (x(index), BOTTOM + 19.0), &value.to_string());
+    let labelled = sweep.points.iter().enumerate().step_by(sweep.points.len().div_ceil(MAX_LABELS));
+    for (nth, (index, (value, _))) in labelled.enumerate() {
+        let anchor = if index == steps { "end" } else if index > 0 { "middle" } else { "" };
+        let class = format!("faint {anchor} {}", if nth % 3 == 0 { "" } else { "sparse" });
+        svg.text(&class, (x(index), BOTTOM + 20.0), &value.to_string());
     }
-    svg.text("faint middle", (WIDTH / 2.0, BOTTOM + 38.0), sweep.parameter);
-    svg.text("faint end", (RIGHT, 16.0), "bands are the ranges, noise included");
-    for (place, (class, name, points)) in series.iter().enumerate() {
+    for (class, _, points) in &series {
         let edge = |which: usize| points.iter().map(move |(x, ratios)| (*x, y(ratios[which])));
         svg.polygon(&format!("{class} band"), &edge(0).chain(edge(2).rev()).collect::<Vec<_>>());
         svg.line(&format!("{class}-line"), &edge(1).collect::<Vec<_>>());
         edge(1).for_each(|point| svg.dot(class, point, 3.5));
-        let left = LEFT + 260.0 * (1 - place) as f64;
-        svg.dot(class, (left + 5.0, 12.0), 5.0);
-        svg.text("", (left + 16.0, 16.0), name);
     }
-    Some(svg.finish("Sweep", (WIDTH, BOTTOM + 46.0)))
+    let key = Vec::from_iter(series.iter().rev().map(|&(class, name, _)| (class, name.to_owned())));
+    Some(format!(
+        "<figure><figcaption>By {}: <span>bands are the ranges, noise included</span></figcaption>\n{}{}</figure>\n",
+        escape(sweep.parameter),
+        svg.finish("Sweep", BOTTOM + 26.0, 6),
+        legend(&key),
+    ))
 }

@@ -148,6 +148,10 @@ impl Executor for Bound<'_> {
         self.program().site(id.0)
     }
 
+    fn callers(&self, id: SiteId) -> Vec<Site> {
+        self.program().callers(id.0)
+    }
+
     fn blocks_interact(&self) -> bool {
         self.plan.blocks_interact
     }

@@ -270,7 +270,7 @@ impl<'t> Lowering<'t> {
             carry: self.temporary(32),
             end: self.new_label(),
             line: function.line,
-            origin: Origin { file: 0, line: function.line, statement: (index as u32, u32::MAX) },
+            origin: Origin { line: function.line, statement: (index as u32, u32::MAX), ..Origin::default() },
             ..Current::default()
         };
         self.place(signature.entry);

@@ -46,6 +46,7 @@ impl Lowering<'_> {
     pub(super) fn origin(&mut self, instruction: &Instruction, statement: (u32, u32)) -> Origin {
         let tree = self.tree;
         let chain = std::iter::successors(instruction.location, |&index| tree.locations[index].inlined_at);
+        let mut lines = Vec::new();
         for location in chain.take(MAX_INLINING).map(|index| tree.locations[index]) {
             let files = &mut self.program.files;
             let file = self.user_files.entry(location.file).or_insert_with(|| {
@@ -53,13 +54,16 @@ impl Lowering<'_> {
                 Some(files.len() as u32 - 1)
             });
             match *file {
-                Some(file) if location.line != 0 => return Origin { file, line: location.line, statement },
+                Some(file) if location.line != 0 => lines.push((file, location.line)),
                 // Line 0 is code that the compiler merged from several lines. The one before it is the best guess.
-                Some(_) if self.current.origin.file != 0 => return Origin { statement, ..self.current.origin },
+                Some(_) if lines.is_empty() && self.current.origin.file != 0 => {
+                    return Origin { statement, ..self.current.origin };
+                }
                 _ => {}
             }
         }
-        Origin { file: 0, line: instruction.line, statement }
+        let own = Origin { line: instruction.line, ..Origin::default() };
+        Origin { statement, ..self.program.origin(&lines).unwrap_or(own) }
     }
 }
 

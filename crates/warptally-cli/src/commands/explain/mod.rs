@@ -9,6 +9,7 @@ mod subject;
 use std::path::{Path, PathBuf};
 
 use warptally_cases::{Entry, text};
+use warptally_explain::Explanation;
 use warptally_exports::{DecimalMark, dictionary};
 use warptally_verify::report::Outcome;
 use warptally_verify::{Depth, Request};
@@ -47,6 +48,9 @@ pub struct Args {
     /// Also write one self-contained page, with the memory chart and the other pictures
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
+    /// Also explain the findings that need no action
+    #[arg(long, short)]
+    verbose: bool,
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
     format: Format,
 }
@@ -98,7 +102,8 @@ pub fn run(home: &Home, args: Args) -> Result<Outcome> {
 
     let sources = Sources::read(project.as_ref(), &summed_up);
     let metrics = Vec::from_iter(dictionary::entries().iter().map(|entry| entry.name));
-    let explanations: Vec<_> = summed_up.iter().map(|subject| subject.explanation(&sources, &metrics)).collect();
+    let explanations = summed_up.iter().map(|subject| subject.explanation(&sources, &metrics));
+    let explanations = Vec::from_iter(explanations.map(|it| Explanation { is_verbose: args.verbose, ..it }));
     if let Some(path) = &args.html {
         text::write(path, &warptally_explain::page(&explanations))?;
         progress::say(&format!("Wrote {}", path.display()));

@@ -85,6 +85,7 @@ impl Subject {
             hazards: hazards.map(|check| Hazard { id: check.id, message: &check.message }).collect(),
             warnings: &self.warnings,
             findings: &self.findings,
+            is_verbose: false,
             origin: &self.origin,
             is_recorded: self.analysis.is_recorded(),
             notes: &self.notes,

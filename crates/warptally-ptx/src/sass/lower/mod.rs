@@ -218,14 +218,15 @@ impl<'l> Lowering<'_, 'l> {
             return Origin { file: LISTING_FILE, line: instruction.line, ..Origin::default() };
         }
         let known = &mut self.module.program.files;
-        let own = instruction.inline_stack.iter().find_map(|&(path, line)| {
+        let own = instruction.inline_stack.iter().filter_map(|&(path, line)| {
             let file = self.files.entry(path).or_insert_with(|| {
                 known.push(Some(path).filter(|path| !is_library(path))?.into());
                 Some(known.len() as u32 - 1)
             });
-            Some(Origin { file: file.filter(|_| line != 0)?, line, ..Origin::default() })
+            Some((file.filter(|_| line != 0)?, line))
         });
-        own.unwrap_or(self.ssa.origin)
+        let own = Vec::from_iter(own);
+        self.module.program.origin(&own).unwrap_or(self.ssa.origin)
     }
 
     /// Adds an instruction that has an effect, under the present guard.

@@ -1,17 +1,18 @@
 //! Throughput at each level of memory, and which limit a kernel is closest to.
 
+mod limits;
+
 use std::collections::BTreeMap;
 
 use serde::Serialize;
 use warptally_core::{Counter, Kind, SECTOR_BYTES, Space};
 use warptally_model::{Profile, SiteTraffic};
 
-use crate::{Evidence, units};
+pub(crate) use self::limits::{Limit, atomics_on_a_line};
+use crate::Evidence;
 
 /// What a wavefront, or four sectors, can carry through L1 in one cycle.
 pub(crate) const L1_CYCLE_BYTES: u64 = 128;
-/// From this share of a peak on, that peak is taken to be what holds the kernel back.
-const BOUND_SHARE: f64 = 0.6;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Tier {
@@ -70,7 +71,8 @@ impl Tier {
                 sector,
             ),
             (Self::L2, false) => (&[Counter::L2ReadSectors], sector),
-            (Self::L2, true) => (&[Counter::L2WriteSectors], sector),
+            // Every atomic's sector goes on to L2, whose own counter of writes leaves them out.
+            (Self::L2, true) => (&[Counter::L2WriteSectors, Counter::AtomicSectors, Counter::ReductionSectors], sector),
             (Self::Dram, false) => (&[Counter::DramReadBytes], 1.0),
             (Self::Dram, true) => (&[Counter::DramWriteBytes], 1.0),
             (Self::Host, false) => (&[Counter::HostReadSectors], sector),
@@ -104,17 +106,19 @@ impl Tier {
     /// The same as the model expects them.
     pub fn modelled(self, evidence: &Evidence, write: bool) -> Option<f64> {
         if self == Self::Requested {
-            return site_total(evidence, write, |site| site.lane_bytes);
+            let kinds: &[_] = if write { &[Kind::Store, Kind::Atomic, Kind::Reduction] } else { &[Kind::Load, Kind::Atomic] };
+            return site_total(evidence, kinds, |site| site.lane_bytes);
         }
         let (counters, unit) = self.counters(write);
+        evidence.estimate(counters[0])?;
         let estimates = counters.iter().filter_map(|&counter| evidence.estimate(counter));
         estimates.map(|estimate| estimate.expected as f64 * unit).reduce(|sum, bytes| sum + bytes)
     }
 }
 
-fn site_total(evidence: &Evidence, write: bool, figure: fn(&SiteTraffic) -> u64) -> Option<f64> {
-    let kind = if write { Kind::Store } else { Kind::Load };
-    let sites = evidence.prediction?.sites.iter().filter(|site| site.op.space == Space::Global && site.op.kind == kind);
+fn site_total(evidence: &Evidence, kinds: &[Kind], figure: fn(&SiteTraffic) -> u64) -> Option<f64> {
+    let sites = evidence.prediction?.sites.iter();
+    let sites = sites.filter(|site| site.op.space == Space::Global && kinds.contains(&site.op.kind));
     Some(sites.map(figure).sum::<u64>() as f64)
 }
 
@@ -174,6 +178,7 @@ pub(crate) struct Speed {
     pub flop_peak: Option<f64>,
     /// Whether modelled bytes were left out, because the measurement that gave the duration contradicts the model.
     pub withholds_model: bool,
+    modelled_floors: Vec<(Limit, f64)>,
 }
 
 impl Speed {
@@ -183,12 +188,15 @@ impl Speed {
         let is_disputed = duration.is_some() && evidence.contradicts_model();
         // What follows from the addresses alone still stands if the counts at L1 bear those out.
         let trusts_addresses = !is_disputed || evidence.has_same_accesses() == Some(true);
+        let has_atomics = site_total(evidence, &[Kind::Atomic, Kind::Reduction], |it| it.requests) > Some(0.0);
         let mut withholds_model = false;
         let levels = Tier::ALL.map(|level| {
             let sum = evidence.dram_sum().filter(|_| level == Tier::Dram);
             let is_trusted = if matches!(level, Tier::L2 | Tier::Dram) { !is_disputed } else { trusts_addresses };
             let [read, written] = [false, true].map(|write| {
-                let figure = Figure::best(level.measured(evidence, write), level.modelled(evidence, write))
+                // A profiler's requested bytes leave out atomics.
+                let measured = level.measured(evidence, write).filter(|_| level != Tier::Requested || !has_atomics);
+                let figure = Figure::best(measured, level.modelled(evidence, write))
                     .filter(|figure| figure.measured || sum.is_none())?;
                 withholds_model |= !figure.measured && !is_trusted;
                 (figure.measured || is_trusted).then_some(figure)
@@ -205,6 +213,7 @@ impl Speed {
             levels: levels.into_iter().filter(Throughput::is_known).collect(),
             duration,
             withholds_model,
+            modelled_floors: if trusts_addresses { limits::modelled_floors(evidence) } else { Vec::new() },
             efficiency: [false, true].map(|write| efficiency(evidence, write)),
             flops,
             flop_peak,
@@ -220,76 +229,6 @@ impl Speed {
         let dram = self.level(Tier::Dram).filter(|dram| dram.is_whole() && dram.bytes() > 0.0)?;
         Some(self.flops?.value / dram.bytes())
     }
-
-    /// The least time that each limit allows, the tightest first.
-    pub fn floors(&self) -> Vec<(&'static str, f64)> {
-        let floor = |level| self.level(level).and_then(Throughput::floor);
-        let floors = [
-            ("DRAM", floor(Tier::Dram)),
-            ("L2", floor(Tier::L2)),
-            (ON_CHIP, floor(Tier::L1).map(|l1| l1 + floor(Tier::Shared).unwrap_or(0.0))),
-            ("the link to the host", floor(Tier::Host)),
-            (COMPUTE, self.flops.zip(self.flop_peak).map(|(flops, peak)| flops.value / peak)),
-        ];
-        let mut floors: Vec<_> = floors.into_iter().filter_map(|(limit, floor)| Some((limit, floor?))).collect();
-        floors.sort_by(|a, b| b.1.total_cmp(&a.1));
-        floors
-    }
-
-    /// Whether a level is busy for so much of the kernel's time that more traffic there means more time.
-    pub fn is_pressed(&self, level: Tier) -> Option<bool> {
-        let time = self.duration.or(self.floors().first().map(|&(_, floor)| floor))?;
-        Some(self.level(level)?.floor()? >= 0.5 * time)
-    }
-
-    /// The roofline's answer: what holds the kernel back.
-    pub fn verdict(&self, evidence: &Evidence) -> Option<String> {
-        let floors = self.floors();
-        let Some(&(limit, floor)) = floors.first().filter(|(_, floor)| *floor > 0.0) else {
-            return profilers_verdict(evidence);
-        };
-        // The profiler watches more units than these floors cover.
-        let is_bound = self.duration.is_some_and(|duration| floor >= BOUND_SHARE * duration);
-        let busiest = [Counter::MemoryShare, Counter::SmShare].map(|share| evidence.value(share).unwrap_or(0.0));
-        let knows_more = evidence.profile.is_none() || !is_bound && busiest.iter().any(|&it| it >= 100.0 * BOUND_SHARE);
-        if let Some(verdict) = profilers_verdict(evidence).filter(|_| knows_more) {
-            return Some(verdict);
-        }
-        let kind = if limit == COMPUTE { "compute" } else { "memory" };
-        let peak = match evidence.profile {
-            Some(profile) => format!("{}'s {}", profile.name.to_uppercase(), peak_basis(profile, limit)),
-            None => "device's theoretical peak".into(),
-        };
-        let min = units::time(floor);
-        let unknown = if self.flops.is_none() { " FLOPs were not counted, so compute is not ruled out." } else { "" };
-        Some(match self.duration {
-            None => format!(
-                "At best bound by {kind}: {limit} needs {min} at the {peak}. No time was measured, so the kernel \
-                 may be slower.{unknown}"
-            ),
-            Some(duration) if is_bound => format!(
-                "Bound by {kind}: {limit} runs at {} of the {peak}, and needs {min} of the {} measured.",
-                units::percent(floor, duration),
-                units::time(duration),
-            ),
-            Some(duration) if self.withholds_model || evidence.profile.is_none() => format!(
-                "No verdict: of the limits that are known, the closest is {limit}, at {} of the {peak}. Another may be \
-                 closer.",
-                units::percent(floor, duration),
-            ),
-            Some(duration) => format!(
-                "At no roof: the closest limit is {limit}, at {} of the {peak} ({min} of the {} measured). {}{unknown}",
-                units::percent(floor, duration),
-                units::time(duration),
-                if duration < 10e-6 {
-                    "A kernel this short spends most of its time starting and finishing."
-                } else {
-                    "Latency, atomics, scattered accesses or other instructions may take the rest; these counters \
-                     cannot say which."
-                },
-            ),
-        })
-    }
 }
 
 /// The throughput section, for scripts. Each figure is measured if it was, and modelled otherwise.
@@ -303,6 +242,8 @@ pub struct Throughputs {
     pub flops: Option<f64>,
     pub flops_per_dram_byte: Option<f64>,
     pub verdict: Option<String>,
+    /// The share of an SM's warps that can be resident.
+    pub occupancy: Option<f64>,
 }
 
 impl Throughputs {
@@ -316,44 +257,10 @@ impl Throughputs {
             store_efficiency,
             flops: speed.flops.map(|flops| flops.value),
             flops_per_dram_byte: speed.intensity(),
-            verdict: speed.verdict(evidence),
+            verdict: speed.bound(evidence).map(|bound| bound.words),
+            occupancy: crate::content::occupancy_share(evidence),
         }
     }
-}
-
-const COMPUTE: &str = "floating-point arithmetic";
-const ON_CHIP: &str = "L1 with shared memory";
-
-fn peak_basis(profile: &Profile, limit: &str) -> &'static str {
-    match limit {
-        COMPUTE => "published peak",
-        ON_CHIP => "theoretical peak",
-        _ if profile.measured => "measured peak",
-        "L2" => "assumed peak",
-        _ => "published peak",
-    }
-}
-
-/// Nsight Compute's own shares of the peaks, which need no profile.
-fn profilers_verdict(evidence: &Evidence) -> Option<String> {
-    let (memory, sm) = (evidence.value(Counter::MemoryShare)?, evidence.value(Counter::SmShare)?);
-    let levels = [("DRAM", Counter::DramShare), ("L2", Counter::L2Share), ("L1", Counter::L1Share)];
-    let levels = Vec::from_iter(levels.into_iter().filter_map(|(name, share)| Some((name, evidence.value(share)?))));
-    // Memory's share is that of its busiest level. L1's own is of its active cycles, so it is higher and comes last.
-    let busiest = levels.iter().find(|(_, share)| *share >= memory - 1.0).map(|(name, _)| name);
-    let bound = busiest.map_or("Bound by memory".into(), |name| format!("Bound by memory, at {name}"));
-    let verdict = match memory.max(sm) {
-        share if share < 100.0 * BOUND_SHARE => "At no roof".into(),
-        _ if (memory - sm).abs() < 10.0 => {
-            format!("{bound}{} and the SMs alike", if busiest.is_some() { "," } else { "" })
-        }
-        _ if memory > sm => bound,
-        _ => "Bound by the SMs".into(),
-    };
-    let each =
-        levels.iter().rev().map(|(name, share)| format!("{name} {share:.0}%")).reduce(|a, b| format!("{a}, {b}"));
-    let each = each.map(|each| format!(" ({each})")).unwrap_or_default();
-    Some(format!("{verdict}: by the profiler's own peaks, memory is {memory:.0}% busy{each} and the SMs {sm:.0}%."))
 }
 
 /// All FLOPs, and those in double precision.
@@ -374,10 +281,10 @@ fn flops(evidence: &Evidence) -> Option<(Figure, f64)> {
 }
 
 fn efficiency(evidence: &Evidence, write: bool) -> Option<Figure> {
-    let (given, sectors) = if write {
-        (Counter::StoreEfficiency, Counter::StoreSectors)
+    let (given, sectors, kind) = if write {
+        (Counter::StoreEfficiency, Counter::StoreSectors, Kind::Store)
     } else {
-        (Counter::LoadEfficiency, Counter::LoadSectors)
+        (Counter::LoadEfficiency, Counter::LoadSectors, Kind::Load)
     };
     let ratio = |bytes: Option<f64>, sectors: Option<f64>| {
         Some(bytes? / (sectors.filter(|&sectors| sectors > 0.0)? * SECTOR_BYTES as f64))
@@ -385,6 +292,6 @@ fn efficiency(evidence: &Evidence, write: bool) -> Option<Figure> {
     let given = evidence.value(given).filter(|&percent| percent > 0.0).map(|percent| percent / 100.0);
     Figure::best(
         given.or_else(|| ratio(Tier::Requested.measured(evidence, write), evidence.value(sectors))),
-        ratio(Tier::Requested.modelled(evidence, write), site_total(evidence, write, |site| site.sectors)),
+        ratio(site_total(evidence, &[kind], |it| it.lane_bytes), site_total(evidence, &[kind], |it| it.sectors)),
     )
 }
