@@ -8,34 +8,69 @@ use crate::{Dim3, Site, WARP_SIZE};
 #[serde(tag = "change", rename_all = "kebab-case")]
 pub enum Change {
     /// Of a buffer, or of an array in shared memory.
-    Pad { row_bytes: u64, pad_bytes: u64 },
+    Pad {
+        row_bytes: u64,
+        pad_bytes: u64,
+    },
     /// Element `i` of a shared array goes to `i ^ (i >> shift & mask)`.
-    Swizzle { element_bytes: u64, shift: u32, mask: u64 },
+    Swizzle {
+        element_bytes: u64,
+        shift: u32,
+        mask: u64,
+    },
     /// The data starts so much later in its buffer.
-    Align { shift_bytes: u64 },
+    Align {
+        shift_bytes: u64,
+    },
     /// One access takes the place of those that a lane makes side by side.
-    Widen { access_bytes: u64 },
+    Widen {
+        access_bytes: u64,
+    },
     /// Neighbouring lanes share the run that one lane went through alone.
-    ShareRuns { run_bytes: u64 },
+    ShareRuns {
+        run_bytes: u64,
+    },
     /// The block moves its part of a buffer in the order of addresses, through shared memory.
     Tile,
     /// Each field of a record goes to an array of its own.
-    Split { record_bytes: u64, field_bytes: u64 },
+    Split {
+        record_bytes: u64,
+        field_bytes: u64,
+    },
     /// A buffer's rows become its columns.
-    Transpose { row_bytes: u64, element_bytes: u64 },
+    Transpose {
+        row_bytes: u64,
+        element_bytes: u64,
+    },
     /// x and y change places in the kernel, which is then launched with this shape.
-    SwapIndices { block: Dim3, grid: Dim3 },
-    BlockShape { block: Dim3, grid: Dim3 },
+    SwapIndices {
+        block: Dim3,
+        grid: Dim3,
+    },
+    BlockShape {
+        block: Dim3,
+        grid: Dim3,
+    },
     /// Blocks go through the grid in strips, each so many blocks wide along x.
-    BlockOrder { strip: u32 },
+    BlockOrder {
+        strip: u32,
+    },
     /// One block does the work of so many `blocks`, which lie `distance` apart along an axis of the grid.
-    MergeBlocks { axis: char, distance: u32, blocks: u32 },
+    MergeBlocks {
+        axis: char,
+        distance: u32,
+        blocks: u32,
+    },
     /// Each block loads its part of a buffer once, into shared memory.
-    Keep { shared_bytes: u64 },
+    Keep {
+        shared_bytes: u64,
+    },
     /// A block's atomics meet in shared memory first.
     CombineAtomics,
     /// The threads' work is put in the order of this buffer's values.
-    Sort { indices: String },
+    Sort {
+        indices: String,
+    },
     /// Nothing lives in local memory.
     Registers,
 }

@@ -2,7 +2,7 @@
 
 use anstyle::{AnsiColor, Style};
 
-use crate::content::{DRAIN, advice_label, folded_line, Table, TableRow, Tone};
+use crate::content::{DRAIN, Table, TableRow, Tone, advice_label, folded_line};
 use crate::{Explanation, Finding, Hazard, Verdict};
 
 const WIDTH: usize = 116;
@@ -23,7 +23,9 @@ pub fn text(explanation: &Explanation) -> String {
     out.extend(explanation.hazards.iter().map(hazard));
     let (shown, folded) = explanation.shown_and_folded();
     out.extend(shown.into_iter().map(|it| finding(it, &explanation.advice(it))));
-    out.extend(folded_line(&folded).map(|line| format!("\n{}", paragraph(&(line + " `--verbose` says why."), "  ", FAINT))));
+    out.extend(
+        folded_line(&folded).map(|line| format!("\n{}", paragraph(&(line + " `--verbose` says why."), "  ", FAINT))),
+    );
     let mut gloss = Some(DRAIN);
     for section in explanation.sections() {
         out += &format!("\n{}", paragraph(&section.title, "", STRONG));

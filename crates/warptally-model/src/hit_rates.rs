@@ -53,7 +53,8 @@ impl Prediction {
     /// Stores hit. Where L2 has two partitions, half of the traffic is looked up again in the other one.
     fn l2_hit_rate(&self, profile: &Profile) -> Option<Range> {
         let far = 1.0 - 1.0 / f64::from(profile.l2_partitions);
-        let [reductions, atomics] = [Kind::Reduction, Kind::Atomic].map(|kind| self.sectors(|line| line.op.kind == kind));
+        let [reductions, atomics] =
+            [Kind::Reduction, Kind::Atomic].map(|kind| self.sectors(|line| line.op.kind == kind));
         let [reads, writes, dram] =
             [Counter::L2ReadSectors, Counter::L2WriteSectors, Counter::DramReadBytes].map(|it| self.range(it));
         let (reads, writes, dram, host) = (reads?, writes?, dram?, self.range(Counter::HostReadSectors)?[0]);

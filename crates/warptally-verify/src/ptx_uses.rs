@@ -3,9 +3,8 @@
 use std::collections::HashSet;
 
 /// The instructions in which a warp's lanes see each other.
-const WARP_WIDE: [&str; 11] = [
-    "shfl", "vote", "match", "redux", "activemask", "elect", "mma", "wmma", "ldmatrix", "stmatrix", "movmatrix",
-];
+const WARP_WIDE: [&str; 11] =
+    ["shfl", "vote", "match", "redux", "activemask", "elect", "mma", "wmma", "ldmatrix", "stmatrix", "movmatrix"];
 
 pub(crate) struct PtxUses {
     /// For each parameter.
@@ -96,10 +95,13 @@ fn is_copied(code: &[Statement], parameter: &str) -> bool {
             addresses.insert(to);
         }
     }
-    let is_load = |it: &&Statement| it.opcode.starts_with("ld.param") && it.names.iter().any(|it| addresses.contains(it));
+    let is_load =
+        |it: &&Statement| it.opcode.starts_with("ld.param") && it.names.iter().any(|it| addresses.contains(it));
     let values = code.iter().filter(is_load).flat_map(|it| it.names.iter().take_while(|it| !addresses.contains(*it)));
     let values = HashSet::<_>::from_iter(values);
-    let is_store = |it: &&Statement| it.opcode.starts_with("st.local") || it.opcode.starts_with("st.") && it.names.first() == Some(&"%SP");
+    let is_store = |it: &&Statement| {
+        it.opcode.starts_with("st.local") || it.opcode.starts_with("st.") && it.names.first() == Some(&"%SP")
+    };
     let stored = code.iter().filter(is_store).flat_map(|it| &it.names).filter(|name| values.contains(name));
     2 * HashSet::<_>::from_iter(stored).len() > values.len()
 }
@@ -117,7 +119,10 @@ mod tests {
             .loc 1 2 3\n mov.b64 %rd1, k_1;\n$L: ld.param.v2.u32 {%r1, %r2}, [%rd1];\n\
             .loc 1 3 3\n st.local.v2.u32 [%rd2], {%r1, %r2};\n ld.param.u64 %rd3, [k_2];\n ld.param.u64 %rd4, [k_10];\n}";
         let uses = PtxUses::of(ptx, "k").unwrap();
-        assert_eq!((&uses.parameters[..], uses.has_warp_instructions), (&[CopiedToStack, Read, Read, Unused][..], false));
+        assert_eq!(
+            (&uses.parameters[..], uses.has_warp_instructions),
+            (&[CopiedToStack, Read, Read, Unused][..], false)
+        );
         assert!(PtxUses::of(ptx, "k2").unwrap().has_warp_instructions);
         assert!(PtxUses::of(ptx, "f").is_none());
     }

@@ -46,8 +46,11 @@ impl Modelled {
                 "The compiled code has no access to `{name}`. If the source has one, the compiler removed it: its result \
                  is unused, or it cannot be reached."
             );
-            let note = Finding { buffer: Some(name.clone()), ..Finding::new(id::COMPILER_CHANGED, Verdict::Expected, text) };
-            note.advising("Nothing, unless the access was meant to be measured: then store something that depends on it.")
+            let note =
+                Finding { buffer: Some(name.clone()), ..Finding::new(id::COMPILER_CHANGED, Verdict::Expected, text) };
+            note.advising(
+                "Nothing, unless the access was meant to be measured: then store something that depends on it.",
+            )
         };
         let unused = self.decoded.unused_buffers(&self.case.launch);
         unused.into_iter().filter(|_| self.source.is_none()).map(note).collect()

@@ -107,7 +107,8 @@ pub(crate) enum Tone {
 
 impl Section {
     pub fn mentions(&self, word: &str) -> bool {
-        let cells = self.table.rows.iter().flat_map(|row| if let TableRow::Cells(cells, _) = row { &cells[..] } else { &[] });
+        let cells =
+            self.table.rows.iter().flat_map(|row| if let TableRow::Cells(cells, _) = row { &cells[..] } else { &[] });
         let mut texts = cells.chain(&self.paragraphs).map(String::as_str);
         texts.any(|text| text.contains(word)) || self.table.used_columns().iter().any(|column| column.1.contains(word))
     }

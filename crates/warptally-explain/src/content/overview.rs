@@ -31,7 +31,9 @@ impl<'a> Explanation<'a> {
         let action = finding.remedy.as_ref().map(|remedy| &remedy.action);
         let first = earlier.find(|other| action.is_some() && other.remedy.as_ref().map(|it| &it.action) == action);
         match first.zip(action) {
-            Some((first, action)) => finding.advice.replacen(action, &format!("The same as for {} above.", first.id), 1),
+            Some((first, action)) => {
+                finding.advice.replacen(action, &format!("The same as for {} above.", first.id), 1)
+            }
             None => finding.advice.clone(),
         }
     }
@@ -68,7 +70,8 @@ fn occupancy(evidence: &Evidence) -> Option<String> {
 
 fn modelled_occupancy(evidence: &Evidence) -> Option<String> {
     let (launch, prediction, profile) = (evidence.launch?, evidence.prediction?, evidence.profile?);
-    let (blocks, resources) = (prediction.occupancy.blocks_per_sm, evidence.resources().unwrap_or(prediction.resources));
+    let (blocks, resources) =
+        (prediction.occupancy.blocks_per_sm, evidence.resources().unwrap_or(prediction.resources));
     let lean = warptally_core::Launch { dynamic_shared: 0, ..launch.clone() };
     let holds_more = |launch, resources| profile.occupancy(launch, resources).blocks_per_sm > blocks;
     let share = occupancy_share(evidence)?;
@@ -78,7 +81,10 @@ fn modelled_occupancy(evidence: &Evidence) -> Option<String> {
     } else if holds_more(launch, Resources { registers: 0, ..resources }) {
         format!(", at {about}{} registers a thread", resources.registers)
     } else if holds_more(&lean, Resources { static_shared: 0, ..resources }) {
-        format!(", at {} B of shared memory each", count(u64::from(resources.static_shared) + u64::from(launch.dynamic_shared)))
+        format!(
+            ", at {} B of shared memory each",
+            count(u64::from(resources.static_shared) + u64::from(launch.dynamic_shared))
+        )
     } else if holds_more(&lean, Resources::default()) {
         ", for their registers and shared memory".into()
     } else {

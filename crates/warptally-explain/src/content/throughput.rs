@@ -72,7 +72,8 @@ pub(super) fn section(explanation: &Explanation) -> Option<Section> {
 
 fn hit_rates(evidence: &Evidence) -> Option<String> {
     let [l1, l2] = [Counter::L1HitRate, Counter::L2HitRate].map(|counter| evidence.estimate(counter));
-    let mut text = format!("Hit rates, modelled as Nsight Compute counts them: L1 {}%, L2 {}%.", l1?.expected, l2?.expected);
+    let mut text =
+        format!("Hit rates, modelled as Nsight Compute counts them: L1 {}%, L2 {}%.", l1?.expected, l2?.expected);
     let moved = |tier: Tier, write| tier.modelled(evidence, write).unwrap_or(0.0);
     let (read, written) = (moved(Tier::L2, false), moved(Tier::L2, true));
     if l1?.expected < 5 {

@@ -69,12 +69,17 @@ impl Pattern {
             Self::Stride(0) => "all lanes use one address".into(),
             Self::Stride(stride) => format!("neighbouring lanes are {} B apart", apart(stride)),
             Self::Rows { lanes, stride: 0, pitch } => format!("runs of {lanes} lanes are {} B apart", apart(pitch)),
+            Self::Rows { lanes, stride, pitch: 0 } => {
+                format!("lanes are {} B apart, and repeat after {lanes}", apart(stride))
+            }
             Self::Rows { lanes, stride, pitch } => {
                 format!("lanes are {} B apart, in runs of {lanes} that start {} B apart", apart(stride), apart(pitch))
             }
             Self::Mostly(0) => "most lanes use their neighbour's address".into(),
             Self::Mostly(stride) => format!("neighbouring lanes are {} B apart, but for a few jumps", apart(stride)),
-            Self::Shuffled(stride) => format!("the addresses are {} B apart, but not in the lanes' order", apart(stride)),
+            Self::Shuffled(stride) => {
+                format!("the addresses are {} B apart, but not in the lanes' order", apart(stride))
+            }
             Self::Sparse { active } => format!("only {active} of 32 lanes take part"),
             Self::Irregular => "the addresses follow no stride".into(),
         }

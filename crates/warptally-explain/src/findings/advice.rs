@@ -40,7 +40,8 @@ pub(super) fn settle(evidence: &Evidence, replay: Option<&Replay>, drafts: Vec<D
     let trials = trials.unwrap_or_else(|| vec![Vec::new(); symptoms.len()]);
     // The simplest change stays unless another is clearly better.
     let better = |one: Trial, other: Trial| {
-        if floors.least(&[&other]) < floors.least(&[&one]) - PAYS * floors.least(&[]) { other } else { one }
+        let is_faster = floors.least(&[&other]) < floors.least(&[&one]) - PAYS * floors.least(&[]);
+        if is_faster && !matches!(other.change, Change::Sort { .. }) { other } else { one }
     };
     let chosen = Vec::from_iter(trials.into_iter().map(|trials| trials.into_iter().reduce(better)));
     let mut distinct: Vec<&Trial> = Vec::new();
@@ -75,21 +76,26 @@ impl<'a> Floors<'a> {
     fn of(evidence: &'a Evidence<'a>) -> Option<Self> {
         let profile = evidence.rerun.map(|rerun| rerun.profile()).or(evidence.profile)?;
         let modelled = Evidence { profile: Some(profile), measured: None, judgement: None, ..*evidence };
-        Some(Self { evidence, profile, limits: Speed::of(&modelled).floors() }).filter(|it| !it.limits.is_empty())
+        Some(Self { evidence, profile, limits: Speed::of(&modelled).floors }).filter(|it| !it.limits.is_empty())
     }
 
     fn after(&self, trials: &[&Trial]) -> impl Iterator<Item = (Limit, f64)> {
         let saving = trials.iter().fold(Saving::default(), |sum, trial| sum + trial.saving);
         self.limits.iter().map(move |&(limit, floor)| match limit {
             Limit::Atomics => (limit, self.atomics_after(trials)),
-            _ => (limit, (floor - limit.relief(&saving, self.profile)).max(0.0)),
+            _ => (
+                limit,
+                (floor - limit.relief(&saving, self.profile) / limit.share_in_use(self.evidence, self.profile))
+                    .max(0.0),
+            ),
         })
     }
 
     fn atomics_after(&self, trials: &[&Trial]) -> f64 {
         let queues = self.evidence.prediction.into_iter().flat_map(|prediction| {
             (0..prediction.buffers.len()).map(move |buffer| {
-                let combined = trials.iter().find(|it| it.change == Change::CombineAtomics && it.buffer == Some(buffer));
+                let combined =
+                    trials.iter().find(|it| it.change == Change::CombineAtomics && it.buffer == Some(buffer));
                 let share = combined.map_or(1.0, |it| it.after as f64 / it.before.max(1) as f64);
                 share * atomics_on_a_line(self.evidence, prediction, buffer)
             })
@@ -101,27 +107,30 @@ impl<'a> Floors<'a> {
         self.after(trials).map(|(_, floor)| floor).fold(0.0, f64::max)
     }
 
-    fn may_pay(&self, trial: &Trial) -> bool {
-        let (least, trials) = (self.least(&[]), [trial]);
-        let mut pairs = self.limits.iter().zip(self.after(&trials));
+    fn may_pay(&self, trials: &[&Trial]) -> bool {
+        let least = self.least(&[]);
+        let mut pairs = self.limits.iter().zip(self.after(trials));
         pairs.any(|(&(_, before), (_, after))| before >= PRESSED * least && before - after >= 2.0 * PAYS * least)
     }
 
     fn with_remedy(&self, finding: Finding, symptom: &Symptom, trial: &Trial, all: &[&Trial]) -> Finding {
-        let (before, after) = (self.least(&[]), self.least(&[trial]));
+        // Lanes that are dealt out anew are so for every buffer.
+        let shares_runs = |it: &Trial| matches!(it.change, Change::ShareRuns { .. });
+        let (own, others): (Vec<_>, Vec<_>) =
+            all.iter().copied().partition(|other| is_same(other, trial) || shares_runs(other) && shares_runs(trial));
+        let (before, after) = (self.least(&[]), self.least(&own));
         // One limit can hide another, so a change may pay only once the others are made.
-        let others = Vec::from_iter(all.iter().copied().filter(|other| !is_same(other, trial)));
         let (without, together) = (self.least(&others), self.least(all));
         let (pays, pays_together) = (before - after >= PAYS * before, without - together >= PAYS * without);
         let duration = Speed::of(self.evidence).duration.filter(|&duration| duration > SHORT_SECONDS);
         let is_lost = duration.is_some_and(|duration| (before - after).max(without - together) < 0.02 * duration);
         let verdict = match trial.change {
-            _ if after > (1.0 + PAYS) * before => return self.without_remedy(finding, symptom),
+            _ if after > 1.02 * before => return self.without_remedy(finding, symptom),
             // What a sort costs is not in the model.
             Change::Sort { .. } if pays => Verdict::Open,
             _ if (pays || pays_together) && !is_lost => Verdict::Fix,
             // Local memory also adds latency, which no floor shows.
-            _ if pays || self.may_pay(trial) || symptom.ailment == Ailment::Local => Verdict::Open,
+            _ if pays || self.may_pay(&own) || symptom.ailment == Ailment::Local => Verdict::Open,
             _ => Verdict::Expected,
         };
         let on = match self.evidence.profile {
@@ -141,7 +150,7 @@ impl<'a> Floors<'a> {
                 time(together),
             ),
             false => {
-                let limit = self.after(&[trial]).max_by(|a, b| a.1.total_cmp(&b.1)).map_or(Limit::Dram, |it| it.0);
+                let limit = self.after(&own).max_by(|a, b| a.1.total_cmp(&b.1)).map_or(Limit::Dram, |it| it.0);
                 format!("The least time{on} stays near {}, which {} needs.", time(after), limit.name())
             }
         };
@@ -177,8 +186,9 @@ impl<'a> Floors<'a> {
             Measure::DramBytes => Saving { dram_bytes: excess, ..Saving::default() },
         };
         let (change, buffer) = (Change::CombineAtomics, worst.buffer.filter(|_| symptom.ailment == Ailment::Contended));
-        let cure = Trial { change, buffer, before: 1, after: 0, saving, example: None, array_line: None, blocks_per_sm: None };
-        let weighs = self.may_pay(&cure) || symptom.ailment == Ailment::Local;
+        let cure =
+            Trial { change, buffer, before: 1, after: 0, saving, example: None, array_line: None, blocks_per_sm: None };
+        let weighs = self.may_pay(&[&cure]) || symptom.ailment == Ailment::Local;
         let is_bound = self.least(&[&cure]) <= (1.0 - PAYS) * self.least(&[]);
         let finding = Finding { advice: String::new(), ..finding };
         let finding = judged(finding, if weighs || is_bound { Verdict::Open } else { Verdict::Expected });

@@ -21,10 +21,8 @@ const CONTENDED_WORDS: u64 = 16 << 10;
 
 pub(super) fn findings<'a>(evidence: &Evidence, prediction: &'a Prediction, speed: &Speed) -> Vec<Draft<'a>> {
     let global: Accesses = prediction.sites.iter().filter(|site| site.op.space == Space::Global).collect();
-    let kernel = Totals {
-        sectors: global.sum(|site| site.sectors),
-        far_bytes: prediction.buffers.iter().map(far_bytes).sum(),
-    };
+    let kernel =
+        Totals { sectors: global.sum(|site| site.sectors), far_bytes: prediction.buffers.iter().map(far_bytes).sum() };
     let mut found = Vec::new();
     for (index, traffic) in prediction.buffers.iter().enumerate() {
         let sites = global.only(|site| site.buffer == Some(index));
@@ -133,7 +131,8 @@ impl<'a> Buffer<'a, '_> {
             rounded_reads += ledger.overfetch;
         }
         found.extend(overfetch.into_iter().chain(self.capacity(rewritten)));
-        let harmless = [self.rounding(rounded_reads, rounded_writes), self.resident(), self.earlier(), self.write_back()];
+        let harmless =
+            [self.rounding(rounded_reads, rounded_writes), self.resident(), self.earlier(), self.write_back()];
         found.extend(harmless.into_iter().flatten().map(Draft::from));
         found
     }
@@ -237,7 +236,11 @@ impl<'a> Buffer<'a, '_> {
             self.name,
             bytes(waste),
         );
-        in_dram(owning(Finding::new(id::UNCOALESCED, Verdict::Fix, text), waste as i64, 0), Ailment::Sparse, self.reads())
+        in_dram(
+            owning(Finding::new(id::UNCOALESCED, Verdict::Fix, text), waste as i64, 0),
+            Ailment::Sparse,
+            self.reads(),
+        )
     }
 
     fn partial_write(&self, padded: bool, scattered_stores: bool) -> Option<Draft<'a>> {
@@ -289,7 +292,11 @@ impl<'a> Buffer<'a, '_> {
             let accesses = if written > 0 { self.writes() } else { self.reads() };
             owning(Finding::new(id::SECTOR_ROUNDING, Verdict::Expected, text), read as i64, written as i64)
                 .at(accesses.busiest().or(self.writes().busiest()))
-                .advising(if self.matters((read + written) / 2) { "" } else { "Nothing: it is a small part of the traffic." })
+                .advising(if self.matters((read + written) / 2) {
+                    ""
+                } else {
+                    "Nothing: it is a small part of the traffic."
+                })
         })
     }
 

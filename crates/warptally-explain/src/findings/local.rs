@@ -35,7 +35,8 @@ pub(super) fn finding<'a>(evidence: &Evidence<'a>, replay: Option<&Replay>) -> O
     }?;
     let local = accesses(evidence);
     // The PTX does not show what spills move, so nothing can be tried for them.
-    let is_modelled = finding.verdict != Verdict::Expected && (evidence.is_machine_code() || evidence.spilled_bytes() == 0);
+    let is_modelled =
+        finding.verdict != Verdict::Expected && (evidence.is_machine_code() || evidence.spilled_bytes() == 0);
     Some(match local.max(|site| site.sectors).filter(|_| is_modelled) {
         Some(worst) => Draft::new(finding, Ailment::Local, worst, local.sum(|site| site.sectors)),
         None => finding.into(),

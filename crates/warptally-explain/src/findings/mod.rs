@@ -39,7 +39,8 @@ const NOISY_BYTES: f64 = (1 << 20) as f64;
 pub fn findings(evidence: &Evidence) -> Vec<Finding> {
     let speed = Speed::of(evidence);
     let modelled = evidence.launch.zip(evidence.prediction);
-    let replay = evidence.rerun.zip(modelled).map(|(rerun, (launch, prediction))| Replay::new(rerun, launch, prediction));
+    let replay =
+        evidence.rerun.zip(modelled).map(|(rerun, (launch, prediction))| Replay::new(rerun, launch, prediction));
     let mut drafts = Vec::new();
     if let Some(prediction) = evidence.prediction {
         drafts.extend(buffers::findings(evidence, prediction, &speed));

@@ -18,22 +18,24 @@ pub(super) fn action(evidence: &Evidence, symptom: &Symptom, trial: &Trial) -> O
     };
     let verb = if worst.op.kind == Kind::Load { "load" } else { "store" };
     let action = match &trial.change {
+        // Addresses do not show whether what repeats in shared memory is a row.
+        &Change::Pad { row_bytes, pad_bytes } if worst.op.space == Space::Shared => {
+            let unit = u64::from(worst.op.width).min(4).min(1 << (row_bytes | pad_bytes).trailing_zeros());
+            let times = if pad_bytes == unit { String::new() } else { format!(" * {}", pad_bytes / unit) };
+            format!(
+                "Pad {name} with {pad_bytes} B after every {} B: if that is a row, make it {} B; if not, turn the flat \
+                 index `i` of its {unit} B elements into `i + i / {}{times}`.",
+                count(row_bytes),
+                count(row_bytes + pad_bytes),
+                row_bytes / unit,
+            )
+        }
         &Change::Pad { row_bytes, pad_bytes } => {
-            let mut text = format!(
-                "Pad each row of {} B of {name} by {pad_bytes} B, to {} B.",
+            format!(
+                "Pad each row of {name} by {pad_bytes} B, from {} B to {} B.",
                 count(row_bytes),
                 count(row_bytes + pad_bytes)
-            );
-            if worst.op.space == Space::Shared {
-                let unit = u64::from(worst.op.width).min(4).min(1 << (row_bytes | pad_bytes).trailing_zeros());
-                let times = if pad_bytes == unit { String::new() } else { format!(" * {}", pad_bytes / unit) };
-                text += &format!(
-                    " If its rows have another length, or it has none, turn the flat index `i` of its {unit} B elements \
-                     into `i + i / {}{times}`.",
-                    row_bytes / unit,
-                );
-            }
-            text
+            )
         }
         Change::Swizzle { element_bytes, shift, mask } => format!(
             "Swizzle {name}: wherever it is used, turn the flat index `i` of its {element_bytes} B elements into \
@@ -49,13 +51,12 @@ pub(super) fn action(evidence: &Evidence, symptom: &Symptom, trial: &Trial) -> O
         ),
         &Change::ShareRuns { run_bytes } => match run_bytes / u64::from(worst.op.width) {
             lanes @ ..32 => format!(
-                "Give each record of {run_bytes} B of {name} to {lanes} neighbouring lanes, with one element for each, \
-                 and join their results with shuffles."
+                "Give each record of {run_bytes} B to {lanes} neighbouring lanes, with one element for each. Where a \
+                 thread added up its record, they join their parts with shuffles."
             ),
-            _ => format!(
-                "Each lane goes through a run of {name} alone. Give each run to a whole warp, whose lanes take \
-                 neighbouring elements, and join their results with shuffles."
-            ),
+            _ => "Each thread goes through a run of elements alone. Give each run to a whole warp, whose lanes take \
+                  neighbouring elements. Where a thread added up its run, they join their parts with shuffles."
+                .into(),
         },
         Change::Tile => format!(
             "Pass {name} through a padded tile in shared memory: let the block {verb} its part with neighbouring lanes \
@@ -110,7 +111,9 @@ pub(super) fn action(evidence: &Evidence, symptom: &Symptom, trial: &Trial) -> O
 /// Whether other indices would scatter about as much traffic that is coalesced now.
 fn has_coalesced_rival(evidence: &Evidence, symptom: &Symptom) -> bool {
     evidence.prediction.iter().flat_map(|prediction| &prediction.sites).any(|line| {
-        line.buffer.is_some() && line.sectors < 2 * line.ideal_sectors && line.needed_bytes * 4 >= symptom.worst.needed_bytes
+        line.buffer.is_some()
+            && line.sectors < 2 * line.ideal_sectors
+            && line.needed_bytes * 4 >= symptom.worst.needed_bytes
     })
 }
 

@@ -24,14 +24,21 @@ pub(super) fn findings<'a>(
     let finding = |(index, traffic): (usize, &warptally_model::BufferTraffic)| {
         let lines = prediction.sites.iter().filter(|line| line.buffer == Some(index) && line.op.kind == Kind::Load);
         let loads: Accesses = lines.collect();
-        let (read, distinct) = (loads.sum(|it| it.l2_bytes.expected), traffic.needed_read_bytes + traffic.ledger.sector_waste);
+        let (read, distinct) =
+            (loads.sum(|it| it.l2_bytes.expected), traffic.needed_read_bytes + traffic.ledger.sector_waste);
         let extra = read.checked_sub(distinct).filter(|&extra| extra >= distinct.max(LEAST_BYTES).max(all / 4))?;
         let mut symptoms = known.iter().filter_map(|draft| draft.symptom.as_ref());
         let is_explained = symptoms.any(|it| it.ailment == Ailment::Scattered && it.worst.buffer == Some(index));
         let worst = loads.max(|line| line.l2_bytes.expected).filter(|_| !is_explained)?;
 
-        let in_blocks = replay.and_then(|it| it.block_bytes(index)).map(|it| it as f64 * prediction.coverage.blocks as f64);
-        let sharers = |in_blocks: f64| format!("Several blocks fetch the same data, about {} for each byte", figure((in_blocks / distinct as f64).round().max(2.0)));
+        let in_blocks =
+            replay.and_then(|it| it.block_bytes(index)).map(|it| it as f64 * prediction.coverage.blocks as f64);
+        let sharers = |in_blocks: f64| {
+            format!(
+                "Several blocks fetch the same data, about {} for each byte",
+                figure((in_blocks / distinct as f64).round().max(2.0))
+            )
+        };
         let again = "comes back to data that L1 has dropped, or that its loads pass L1 by";
         let cause = match in_blocks {
             Some(in_blocks) if in_blocks < 1.5 * distinct as f64 => format!("A block {again}"),
@@ -46,10 +53,15 @@ pub(super) fn findings<'a>(
             figure(read as f64 / distinct.max(1) as f64),
             bytes(distinct),
         );
-        let finding = |verdict| Finding { buffer: Some(name.clone()), ..Finding::new(id::L2_REREAD, verdict, &text) }.of_bytes(extra);
+        let finding = |verdict| {
+            Finding { buffer: Some(name.clone()), ..Finding::new(id::L2_REREAD, verdict, &text) }.of_bytes(extra)
+        };
         Some(match is_pressed {
             Some(true) => Draft::new(finding(Verdict::Fix), Ailment::Reread, worst, extra),
-            _ => finding(Verdict::Expected).at(Some(&worst.site)).advising("Nothing: another limit is much closer than L2's.").into(),
+            _ => finding(Verdict::Expected)
+                .at(Some(&worst.site))
+                .advising("Nothing: another limit is much closer than L2's.")
+                .into(),
         })
     };
     prediction.buffers.iter().enumerate().filter(|_| evidence.models_caches()).filter_map(finding).collect()

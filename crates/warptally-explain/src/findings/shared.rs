@@ -22,7 +22,11 @@ pub(super) fn findings(prediction: &Prediction) -> Vec<Draft<'_>> {
     let matters = |group: &Accesses| all_extra * 10 >= cycles && group.sum(extra) * 10 >= all_extra;
     let groups =
         groups.into_iter().map(|key| conflicted.iter().copied().filter(|site| likeness(site) == key).collect());
-    groups.filter(matters).filter_map(|group| finding(&group)).chain(contention(prediction, cycles).map(Draft::from)).collect()
+    groups
+        .filter(matters)
+        .filter_map(|group| finding(&group))
+        .chain(contention(prediction, cycles).map(Draft::from))
+        .collect()
 }
 
 fn contention(prediction: &Prediction, cycles: u64) -> Option<Finding> {
@@ -58,11 +62,13 @@ fn finding<'a>(group: &Accesses<'a>) -> Option<Draft<'a>> {
     );
     let size = group.sum(extra) * L1_CYCLE_BYTES;
     if is_atomic(worst) && pattern(worst) == Some(Pattern::Irregular) {
-        let finding = Finding::new(id::SCATTERED_ATOMICS, Verdict::Expected, text + " Some lanes meet in a bank by chance.");
+        let finding =
+            Finding::new(id::SCATTERED_ATOMICS, Verdict::Expected, text + " Some lanes meet in a bank by chance.");
         let advice = "Nothing, if the indices come from data: padding cannot help, and global atomics are slower.";
         return Some(finding.at(Some(&worst.site)).of_bytes(size).advising(advice).into());
     }
-    let text = text + " Lanes take turns when they want different words of one of the 32 banks, which repeat every 128 B.";
+    let text =
+        text + " Lanes take turns when they want different words of one of the 32 banks, which repeat every 128 B.";
     let finding = Finding::new(id::BANK_CONFLICT, Verdict::Fix, text).of_bytes(size);
     Some(Draft::new(finding, Ailment::BankConflicts, worst, group.sum(extra)))
 }

@@ -24,7 +24,8 @@ pub(super) fn draw(explanation: &Explanation) -> Option<(String, String)> {
     let can_be_drawn = |line: &&SiteTraffic| line.worst.is_some() && line.op.space != Space::Local;
     let faults = explanation.findings.iter().filter(|it| it.verdict != Verdict::Expected || it.remedy.is_some());
     let fault = faults.filter_map(|finding| Some((finding, line_of(evidence, finding).filter(can_be_drawn)?))).next();
-    let busiest = evidence.prediction?.sites.iter().filter(can_be_drawn).rev().max_by_key(|it| it.sectors + 4 * it.wavefronts);
+    let busiest =
+        evidence.prediction?.sites.iter().filter(can_be_drawn).rev().max_by_key(|it| it.sectors + 4 * it.wavefronts);
     let (finding, line) = (fault.map(|it| it.0), fault.map(|it| it.1).or(busiest)?);
     let example = line.worst.as_ref()?;
 
@@ -38,7 +39,8 @@ pub(super) fn draw(explanation: &Explanation) -> Option<(String, String)> {
         None => figure("As it is", line.op, &before),
     };
     let filled = line.buffer.filter(|_| line.op.kind != Kind::Load && evidence.models_caches());
-    let filled = filled.and_then(|buffer| Some(evidence.prediction?.buffers[buffer].ledger.fill_reads)).filter(|&it| it > 0);
+    let filled =
+        filled.and_then(|buffer| Some(evidence.prediction?.buffers[buffer].ledger.fill_reads)).filter(|&it| it > 0);
     let reads = filled.filter(|_| line.sectors > line.ideal_sectors).map(|filled| {
         format!(" DRAM reads a partly written sector to complete it: {} for this buffer, by the model.", bytes(filled))
     });
@@ -130,7 +132,11 @@ fn figure(title: &str, op: Op, request: &LaneOffsets) -> String {
     let outcome = match turns.iter().max() {
         Some(1) if is_shared => "no bank is asked for two words at once".into(),
         Some(deepest) if is_shared => format!("the busiest bank is asked for {deepest} words at once"),
-        _ => format!("it uses {} B of the {} B in its sectors", lanes.len() as u64 * width, count(sectors.len() as u64 * SECTOR_BYTES)),
+        _ => format!(
+            "it uses {} B of the {} B in its sectors",
+            lanes.len() as u64 * width,
+            count(sectors.len() as u64 * SECTOR_BYTES)
+        ),
     };
     let margin = rows.last().map_or(0, |&row| label(row).len()).max(heading.len());
     let picture = svg.finish("Lanes", TOP + rows.len() as f64 * height + 2.0, margin);

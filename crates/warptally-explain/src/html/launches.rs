@@ -14,7 +14,7 @@ const NAME_CHARS: usize = 90;
 pub(super) fn table(explanations: &[Explanation]) -> String {
     let row = |(index, explanation): (usize, &Explanation)| {
         let ((headline, verdict), speed) = (explanation.headline(), Speed::of(&explanation.evidence));
-        let least = speed.floors().first().map(|it| it.1).filter(|_| explanation.evidence.prediction.is_some());
+        let least = speed.floors.first().map(|it| it.1).filter(|_| explanation.evidence.prediction.is_some());
         let remedies = explanation.findings.iter().filter(|it| it.verdict == crate::Verdict::Fix);
         let saved = remedies.filter_map(|it| Some(it.remedy.as_ref()?.seconds_saved)).fold(0.0, f64::max);
         let duration = match (speed.duration, least) {

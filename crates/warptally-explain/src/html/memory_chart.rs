@@ -17,7 +17,7 @@ pub(super) fn draw(explanation: &Explanation) -> Option<String> {
     let bottleneck = speed.bound(evidence).and_then(|bound| bound.limit);
     let unit = |name: &str, remark: Option<String>, limits: &[Limit]| {
         let mark = bottleneck.filter(|limit| limits.contains(limit)).map(|limit| {
-            let floor = speed.floors().first().filter(|it| it.0 == limit).map(|it| time(it.1));
+            let floor = speed.floors.first().filter(|it| it.0 == limit).map(|it| time(it.1));
             format!("<em>bottleneck{}</em>", floor.map(|floor| format!(": needs {floor}")).unwrap_or_default())
         });
         format!(
@@ -31,7 +31,8 @@ pub(super) fn draw(explanation: &Explanation) -> Option<String> {
     // A level with the arrows that lead to it. Shared and host memory are left out if the kernel has no use for them.
     let level = |tier: Tier, unit: String| {
         let is_idle = [false, true].iter().all(|&write| flow(tier, write).unwrap_or(0.0) == 0.0);
-        let arrows = [false, true].map(|write| arrow(explanation, tier, write, flow(tier, write).unwrap_or(0.0) / max.max(1.0)));
+        let arrows =
+            [false, true].map(|write| arrow(explanation, tier, write, flow(tier, write).unwrap_or(0.0) / max.max(1.0)));
         match tier {
             Tier::Shared | Tier::Host if is_idle => String::new(),
             _ => format!("<div class=\"level\"><div class=\"flows\">{}</div>{unit}</div>\n", arrows.concat()),
@@ -74,7 +75,10 @@ fn arrow(explanation: &Explanation, tier: Tier, write: bool, share: f64) -> Stri
 
     let counters = tier.counters(write).0;
     let is_off = counters.iter().any(|&counter| evidence.compared(counter).is_some_and(|it| it.departs()));
-    let figures = [("expected", tier.modelled(evidence, write), false), (explanation.seen(), tier.measured(evidence, write), is_off)];
+    let figures = [
+        ("expected", tier.modelled(evidence, write), false),
+        (explanation.seen(), tier.measured(evidence, write), is_off),
+    ];
     let figure = |(word, value, is_off): (&str, Option<f64>, bool)| {
         let class = if is_off { " class=\"bad\"" } else { "" };
         Some(format!("<span><b{class}>{}</b> {word}</span>", bytes(value? as u64)))

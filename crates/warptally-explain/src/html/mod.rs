@@ -60,12 +60,17 @@ fn case(index: usize, explanation: &Explanation) -> String {
         class(verdict),
     );
     out.extend(explanation.overview().iter().map(|text| format!("<p>{}</p>\n", prose(text))));
-    let cards = |findings: &[&Finding]| findings.iter().map(|it| finding(it, &explanation.advice(it))).collect::<String>();
+    let cards =
+        |findings: &[&Finding]| findings.iter().map(|it| finding(it, &explanation.advice(it))).collect::<String>();
     let (shown, folded) = explanation.shown_and_folded();
     let hazards: String = explanation.hazards.iter().map(hazard).collect();
     out += &format!("<div class=\"findings\">{hazards}{}</div>\n", cards(&shown));
     out.extend(folded_line(&folded).map(|line| {
-        format!("<details><summary>{}</summary><div class=\"findings\">{}</div></details>\n", escape(&line), cards(&folded))
+        format!(
+            "<details><summary>{}</summary><div class=\"findings\">{}</div></details>\n",
+            escape(&line),
+            cards(&folded)
+        )
     }));
     for line in explanation.notes.iter().flat_map(|note| note.lines()) {
         out += &match line.strip_prefix("  ") {
@@ -77,7 +82,9 @@ fn case(index: usize, explanation: &Explanation) -> String {
     out.extend(memory_chart::draw(explanation).map(|chart| panel("Memory chart", &chart)));
     let mut gloss = Some(DRAIN);
     for section in explanation.sections() {
-        let gloss = gloss.take_if(|(word, _)| section.mentions(word)).map(|(_, text)| format!("<p class=\"faint\">{text}</p>\n"));
+        let gloss = gloss
+            .take_if(|(word, _)| section.mentions(word))
+            .map(|(_, text)| format!("<p class=\"faint\">{text}</p>\n"));
         out += &panel(&section.title, &(gloss.unwrap_or_default() + &body(explanation, &section)));
     }
     out + "</article>\n"
@@ -126,7 +133,8 @@ fn before_and_after(remedy: &Remedy) -> String {
         Measure::L2Bytes => bytes(value) + " from L2",
         Measure::DramBytes => bytes(value) + " in DRAM",
     };
-    let bar = |class, name, value: u64| roofline::bar(class, name, &show(value), value as f64 / remedy.before.max(1) as f64);
+    let bar =
+        |class, name, value: u64| roofline::bar(class, name, &show(value), value as f64 / remedy.before.max(1) as f64);
     bar("moved", "before", remedy.before) + &bar("write", "after, modelled", remedy.after)
 }
 

@@ -65,7 +65,7 @@ pub(super) fn draw(explanation: &Explanation) -> Option<String> {
 }
 
 fn bars(explanation: &Explanation, speed: &Speed) -> String {
-    let floors = speed.floors().into_iter().filter(|&(_, floor)| floor > 0.0);
+    let floors = speed.floors.iter().copied().filter(|&(_, floor)| floor > 0.0);
     let floors = floors.map(|(limit, floor)| (limit.name().to_owned(), floor, "read"));
     let whole = speed.duration.map(|duration| (format!("the kernel, {}", explanation.seen()), duration, "write"));
     let times: Vec<_> = whole.into_iter().chain(floors).collect();

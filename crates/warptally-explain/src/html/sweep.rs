@@ -41,7 +41,13 @@ pub(super) fn draw(sweep: &Sweep) -> Option<String> {
     }
     let labelled = sweep.points.iter().enumerate().step_by(sweep.points.len().div_ceil(MAX_LABELS));
     for (nth, (index, (value, _))) in labelled.enumerate() {
-        let anchor = if index == steps { "end" } else if index > 0 { "middle" } else { "" };
+        let anchor = if index == steps {
+            "end"
+        } else if index > 0 {
+            "middle"
+        } else {
+            ""
+        };
         let class = format!("faint {anchor} {}", if nth % 3 == 0 { "" } else { "sparse" });
         svg.text(&class, (x(index), BOTTOM + 20.0), &value.to_string());
     }

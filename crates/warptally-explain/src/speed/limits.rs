@@ -47,6 +47,12 @@ impl Limit {
         }
     }
 
+    /// A grid of few blocks leaves SMs idle, and their part of a peak with them.
+    pub fn share_in_use(self, evidence: &Evidence, profile: &Profile) -> f64 {
+        let launch = evidence.launch.filter(|_| matches!(self, Self::OnChip | Self::Arithmetic | Self::Issue));
+        launch.map_or(1.0, |launch| (launch.grid.count() as f64 / f64::from(profile.multiprocessors)).min(1.0))
+    }
+
     /// The seconds that a saving takes from this limit's least time.
     pub fn relief(self, saving: &Saving, profile: &Profile) -> f64 {
         let at = |tier: Tier, bytes: f64| tier.peak(profile).map_or(0.0, |peak| bytes / peak);
@@ -66,9 +72,10 @@ fn issue_rate(profile: &Profile) -> f64 {
 }
 
 /// The least times that only a model knows. The PTX has more instructions than a GPU runs.
-pub(super) fn modelled_floors(evidence: &Evidence) -> Vec<(Limit, f64)> {
+fn modelled_floors(evidence: &Evidence) -> Vec<(Limit, f64)> {
     let Some((prediction, profile)) = evidence.prediction.zip(evidence.profile) else { return Vec::new() };
-    let issue = prediction.is_machine_code.then(|| (Limit::Issue, prediction.instructions as f64 / issue_rate(profile)));
+    let issue =
+        prediction.is_machine_code.then(|| (Limit::Issue, prediction.instructions as f64 / issue_rate(profile)));
     let queues = (0..prediction.buffers.len()).map(|buffer| atomics_on_a_line(evidence, prediction, buffer));
     let atomics = queues.reduce(f64::max).filter(|&turns| turns > 0.0);
     issue.into_iter().chain(atomics.map(|turns| (Limit::Atomics, turns / profile.clock_hz as f64))).collect()
@@ -92,8 +99,7 @@ pub(crate) struct Bound {
 }
 
 impl Speed {
-    /// The least time that each limit allows, the tightest first.
-    pub fn floors(&self) -> Vec<(Limit, f64)> {
+    pub(super) fn least_times(&self, evidence: &Evidence, trusts_addresses: bool) -> Vec<(Limit, f64)> {
         let floor = |level| self.level(level).and_then(Throughput::floor);
         let floors = [
             (Limit::Dram, floor(Tier::Dram)),
@@ -103,21 +109,22 @@ impl Speed {
             (Limit::Arithmetic, self.flops.zip(self.flop_peak).map(|(flops, peak)| flops.value / peak)),
         ];
         let floors = floors.into_iter().filter_map(|(limit, floor)| Some((limit, floor?)));
-        let mut floors = Vec::from_iter(floors.chain(self.modelled_floors.iter().copied()));
+        let in_use = |limit: Limit| evidence.profile.map_or(1.0, |profile| limit.share_in_use(evidence, profile));
+        let floors = floors.chain(modelled_floors(evidence).into_iter().filter(|_| trusts_addresses));
+        let mut floors = Vec::from_iter(floors.map(|(limit, floor)| (limit, floor / in_use(limit))));
         floors.sort_by(|a, b| b.1.total_cmp(&a.1));
         floors
     }
 
     /// Whether a level is busy for so much of the kernel's time that more traffic there means more time.
     pub fn is_pressed(&self, level: Tier) -> Option<bool> {
-        let time = self.duration.or(self.floors().first().map(|&(_, floor)| floor))?;
+        let time = self.duration.or(self.floors.first().map(|&(_, floor)| floor))?;
         Some(self.level(level)?.floor()? >= 0.5 * time)
     }
 
     /// The roofline's answer.
     pub fn bound(&self, evidence: &Evidence) -> Option<Bound> {
-        let floors = self.floors();
-        let Some(&(tightest, floor)) = floors.first().filter(|(_, floor)| *floor > 0.0) else {
+        let Some(&(tightest, floor)) = self.floors.first().filter(|(_, floor)| *floor > 0.0) else {
             return profilers_bound(evidence);
         };
         // The profiler watches more units than these floors cover.
@@ -129,6 +136,13 @@ impl Speed {
         }
         let kind = if matches!(tightest, Limit::Arithmetic | Limit::Issue) { "compute" } else { "memory" };
         let peak = match evidence.profile {
+            Some(profile) if tightest.share_in_use(evidence, profile) < 1.0 => {
+                format!(
+                    "{}'s {} on the SMs that have a block",
+                    profile.name.to_uppercase(),
+                    tightest.peak_basis(profile)
+                )
+            }
             Some(profile) => format!("{}'s {}", profile.name.to_uppercase(), tightest.peak_basis(profile)),
             None => "device's theoretical peak".into(),
         };
@@ -189,6 +203,7 @@ fn profilers_bound(evidence: &Evidence) -> Option<Bound> {
     let each =
         levels.iter().rev().map(|(name, _, share)| format!("{name} {share:.0}%")).reduce(|a, b| format!("{a}, {b}"));
     let each = each.map(|each| format!(" ({each})")).unwrap_or_default();
-    let words = format!("{verdict}: by the profiler's own peaks, memory is {memory:.0}% busy{each} and the SMs {sm:.0}%.");
+    let words =
+        format!("{verdict}: by the profiler's own peaks, memory is {memory:.0}% busy{each} and the SMs {sm:.0}%.");
     Some(Bound { words, limit })
 }

@@ -106,7 +106,8 @@ impl Tier {
     /// The same as the model expects them.
     pub fn modelled(self, evidence: &Evidence, write: bool) -> Option<f64> {
         if self == Self::Requested {
-            let kinds: &[_] = if write { &[Kind::Store, Kind::Atomic, Kind::Reduction] } else { &[Kind::Load, Kind::Atomic] };
+            let kinds: &[_] =
+                if write { &[Kind::Store, Kind::Atomic, Kind::Reduction] } else { &[Kind::Load, Kind::Atomic] };
             return site_total(evidence, kinds, |site| site.lane_bytes);
         }
         let (counters, unit) = self.counters(write);
@@ -178,7 +179,8 @@ pub(crate) struct Speed {
     pub flop_peak: Option<f64>,
     /// Whether modelled bytes were left out, because the measurement that gave the duration contradicts the model.
     pub withholds_model: bool,
-    modelled_floors: Vec<(Limit, f64)>,
+    /// The least time that each limit allows, the tightest first.
+    pub floors: Vec<(Limit, f64)>,
 }
 
 impl Speed {
@@ -209,15 +211,16 @@ impl Speed {
             let share = flops.zip(double).map_or(0.0, |(flops, double)| double / flops.value.max(1.0));
             1.0 / (share / profile.f64_flops_per_second + (1.0 - share) / profile.f32_flops_per_second)
         });
-        Self {
+        let speed = Self {
             levels: levels.into_iter().filter(Throughput::is_known).collect(),
             duration,
             withholds_model,
-            modelled_floors: if trusts_addresses { limits::modelled_floors(evidence) } else { Vec::new() },
+            floors: Vec::new(),
             efficiency: [false, true].map(|write| efficiency(evidence, write)),
             flops,
             flop_peak,
-        }
+        };
+        Self { floors: speed.least_times(evidence, trusts_addresses), ..speed }
     }
 
     pub fn level(&self, level: Tier) -> Option<&Throughput> {

@@ -6,10 +6,10 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 use warptally_core::{Access, BlockTrace, Change, Kind, Op, Resources, Site, SiteId, Space, WARP_SIZE, lanes};
 
+use super::Replay;
 use super::excerpt::{Excerpt, SHORT};
 use super::rewrite::{move_lanes, shape_id};
 use super::trial::Candidate;
-use super::Replay;
 use crate::SiteTraffic;
 use crate::request::{Cost, Count, Sorted};
 
@@ -50,7 +50,9 @@ pub fn search(replay: &Replay, worst: &SiteTraffic) -> Option<Candidate> {
     let (requests, arrays) = (distinct_requests(&excerpt), arrays(&blocks.traces.first()?.1, &excerpt));
     let is_worst = |it: &&Request| it.op == worst.op && blocks.sites[&it.site] == worst.site && it.excess > 0;
     let within = |array: &Range<u64>| Vec::from_iter(requests.iter().filter(|it| array.contains(&it.first())));
-    let conflicts = |array: &Range<u64>| within(array).into_iter().filter(is_worst).map(|it| it.weight * it.excess as f64).sum::<f64>();
+    let conflicts = |array: &Range<u64>| {
+        within(array).into_iter().filter(is_worst).map(|it| it.weight * it.excess as f64).sum::<f64>()
+    };
     let array = arrays.iter().max_by(|a, b| conflicts(a).total_cmp(&conflicts(b)))?;
     let own = within(array);
 
@@ -63,12 +65,24 @@ pub fn search(replay: &Replay, worst: &SiteTraffic) -> Option<Candidate> {
     };
     let widths = || own.iter().map(|it| u64::from(it.op.width));
     let (narrowest, widest) = (widths().min()?, widths().max()?);
-    let pitches = pitches(own.iter().copied().filter(is_worst), widest);
+    let mut pitches = distances(own.iter().copied().filter(is_worst), widest);
+    // Lanes on a diagonal are not a row apart. Those that go down a column are, and so is what the array is a multiple of.
+    let columns = distances(free.iter().copied(), widest);
+    if let Some(&diagonal) = pitches.first().filter(|it| !columns.contains(it)) {
+        let size = array.end - array.start;
+        let is_row = |row: &u64| columns.contains(row) || size % row == 0 && size % diagonal != 0;
+        let rows =
+            [diagonal + narrowest, diagonal - narrowest].into_iter().filter(|row| *row > widest && row % widest == 0);
+        pitches.splice(0..0, Vec::from_iter(rows.filter(is_row)));
+    }
+    pitches.extend((!pitches.contains(&TURN)).then_some(TURN));
 
     let resident = replay.prediction.occupancy.blocks_per_sm;
-    let mut layouts = Vec::from_iter(paddings(&pitches, widest).chain(swizzles(narrowest, widest, array.end - array.start)).filter_map(|change| {
-        Some((blocks_per_sm(replay, &change, array.end - array.start)?, change))
-    }));
+    let mut layouts = Vec::from_iter(
+        paddings(&pitches, widest)
+            .chain(swizzles(narrowest, widest, array.end - array.start))
+            .filter_map(|change| Some((blocks_per_sm(replay, &change, array.end - array.start)?, change))),
+    );
     layouts.sort_by_key(|(blocks, _)| *blocks < resident);
     let ideal = scored.iter().map(|it| it.weight * it.cost(|address| address)[Count::IdealUnits] as f64).sum::<f64>();
     let mut best: Option<(f64, u32, Change)> = None;
@@ -99,7 +113,9 @@ fn new_address(change: &Change, start: u64) -> impl Fn(u64) -> u64 + use<> {
         let offset = address.saturating_sub(start);
         match change {
             Change::Pad { row_bytes, pad_bytes } => address + offset / row_bytes * pad_bytes,
-            Change::Swizzle { element_bytes, shift, mask } => start + (offset ^ (offset >> shift & (mask * element_bytes))),
+            Change::Swizzle { element_bytes, shift, mask } => {
+                start + (offset ^ (offset >> shift & (mask * element_bytes)))
+            }
             _ => address,
         }
     }
@@ -110,7 +126,8 @@ fn paddings(pitches: &[u64], widest: u64) -> impl Iterator<Item = Change> {
     pitches.iter().flat_map(move |&row_bytes| {
         let pads = (widest..TURN.min(row_bytes + 1)).step_by(widest as usize);
         // Half a word moves no whole row to another bank.
-        pads.filter(move |pad| widest >= 4 || (row_bytes + pad) % 4 == 0).map(move |pad_bytes| Change::Pad { row_bytes, pad_bytes })
+        pads.filter(move |pad| widest >= 4 || (row_bytes + pad) % 4 == 0)
+            .map(move |pad_bytes| Change::Pad { row_bytes, pad_bytes })
     })
 }
 
@@ -126,8 +143,8 @@ fn swizzles(element_bytes: u64, widest: u64, array_bytes: u64) -> impl Iterator<
     })
 }
 
-/// What may be the array's rows: the commonest distances between the runs of a request's lanes, then one turn.
-fn pitches<'a>(requests: impl Iterator<Item = &'a Request>, widest: u64) -> Vec<u64> {
+/// The commonest distances between the runs of a request's lanes, which may be the array's rows.
+fn distances<'a>(requests: impl Iterator<Item = &'a Request>, widest: u64) -> Vec<u64> {
     let mut distances = BTreeMap::<u64, f64>::new();
     for request in requests {
         let mut addresses = Sorted::active(request.mask, &request.addresses).to_vec();
@@ -137,16 +154,16 @@ fn pitches<'a>(requests: impl Iterator<Item = &'a Request>, widest: u64) -> Vec<
         let is_even = gaps.clone().all(|gap| gap == step);
         let runs = addresses.chunk_by(|a, b| !is_even && b - a == step);
         let starts = Vec::from_iter(runs.map(|run| run[0]));
-        for pair in starts.windows(2) {
-            *distances.entry(pair[1] - pair[0]).or_default() += request.weight * request.excess as f64 / starts.len() as f64;
+        for pair in starts.windows(2).filter(|pair| pair[1] - pair[0] > request.op.width.into()) {
+            let weight = request.weight * request.excess.max(1) as f64;
+            *distances.entry(pair[1] - pair[0]).or_default() += weight / starts.len() as f64;
         }
     }
     let all: f64 = distances.values().sum();
-    let mut distances = Vec::from_iter(distances.into_iter().filter(|&(it, share)| it % widest == 0 && share >= all / 4.0));
+    let mut distances =
+        Vec::from_iter(distances.into_iter().filter(|&(it, share)| it % widest == 0 && share >= all / 4.0));
     distances.sort_by(|a, b| b.1.total_cmp(&a.1));
-    let mut pitches = Vec::from_iter(distances.into_iter().map(|(distance, _)| distance).take(2));
-    pitches.extend((!pitches.contains(&TURN)).then_some(TURN));
-    pitches
+    distances.into_iter().map(|(distance, _)| distance).take(2).collect()
 }
 
 /// `None` if a block no longer fits.
@@ -155,7 +172,12 @@ fn blocks_per_sm(replay: &Replay, change: &Change, array_bytes: u64) -> Option<u
     let &Change::Pad { row_bytes, pad_bytes } = change else { return Some(own.occupancy.blocks_per_sm) };
     let shared = u64::from(own.resources.static_shared) + array_bytes.div_ceil(row_bytes) * pad_bytes;
     let resources = Resources { static_shared: shared.try_into().ok()?, ..own.resources };
-    replay.rerun.profile().check(launch, resources).ok().filter(|()| shared <= STATIC_SHARED_LIMIT || launch.dynamic_shared > 0)?;
+    replay
+        .rerun
+        .profile()
+        .check(launch, resources)
+        .ok()
+        .filter(|()| shared <= STATIC_SHARED_LIMIT || launch.dynamic_shared > 0)?;
     Some(replay.rerun.profile().occupancy(launch, resources).blocks_per_sm)
 }
 
@@ -200,7 +222,8 @@ fn arrays(whole: &BlockTrace, excerpt: &Excerpt) -> Vec<Range<u64>> {
         let accesses = trace.warps.iter().flat_map(|warp| warp.all_in(Space::Shared));
         for access in accesses.take(1 << 16).filter(|&access| seen.insert((number, access))) {
             let addresses = || lanes(access.mask).map(|lane| trace.address(&access, lane));
-            let (start, end) = (addresses().min().unwrap_or(0), addresses().max().unwrap_or(0) + u64::from(access.op.width));
+            let (start, end) =
+                (addresses().min().unwrap_or(0), addresses().max().unwrap_or(0) + u64::from(access.op.width));
             let span = spans.entry(access.site).or_insert(start..end);
             *span = span.start.min(start)..span.end.max(end);
         }

@@ -20,7 +20,9 @@ impl Replay<'_> {
             match (change, buffer) {
                 (&Change::SwapIndices { block, grid }, _) => (launch.block, launch.grid) = (block, grid),
                 // As a third axis, the strips keep the addresses linear in the block's index.
-                (&Change::BlockOrder { strip }, _) => launch.grid = Dim3::new(strip, bound.grid.y, bound.grid.x / strip),
+                (&Change::BlockOrder { strip }, _) => {
+                    launch.grid = Dim3::new(strip, bound.grid.y, bound.grid.x / strip)
+                }
                 (&Change::Pad { row_bytes, pad_bytes }, &Some(buffer)) => {
                     launch.buffers[buffer].len += launch.buffers[buffer].len.div_ceil(row_bytes) * pad_bytes;
                 }
@@ -33,7 +35,8 @@ impl Replay<'_> {
             }
         }
         let own = self.prediction;
-        let work_limit = (own.instructions / own.coverage.blocks * own.coverage.blocks_run / SHARE_OF_WORK).clamp(WORK.0, WORK.1);
+        let work_limit =
+            (own.instructions / own.coverage.blocks * own.coverage.blocks_run / SHARE_OF_WORK).clamp(WORK.0, WORK.1);
         let options = Options { work_limit, resources: Some(own.resources), ..Options::default() };
         let mut prediction = None;
         self.rerun.with_executor(bound, &mut |inner| {

@@ -260,9 +260,10 @@ impl Excerpt {
             let [all, before, after] =
                 [&self.launch, &self.before, &after].map(|sums| sums.get(&group).copied().unwrap_or_default());
             let changed = all.scaled(before, after);
-            let rows = tally.rows.iter().filter(|(row, _)| {
-                Group::new(row.op.space, row.buffer.map(|it| it as usize), row.op.kind) == group
-            });
+            let rows = tally
+                .rows
+                .iter()
+                .filter(|(row, _)| Group::new(row.op.space, row.buffer.map(|it| it as usize), row.op.kind) == group);
             let examples = rows.filter_map(|(row, tally)| {
                 let worst = tally.worst.as_ref()?;
                 Some((row.site, worst.excess, LaneOffsets { width: row.op.width, offsets: worst.offsets.into() }))

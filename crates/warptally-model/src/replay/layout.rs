@@ -28,11 +28,10 @@ pub fn coalescing(replay: &Replay, symptom: &Symptom) -> Option<Candidate> {
 
     let mut changes = Vec::new();
     changes.extend(moved.clone().filter(|_| has_unused_bytes(replay, buffer)));
-    match spacing {
-        Some(Spacing { pitch, .. }) if pitch > RECORD_BYTES => {
-            changes.extend([shared, tiled, moved].into_iter().chain(widened).flatten());
-        }
-        _ => changes.extend(widened.into_iter().chain([moved, shared, tiled]).flatten()),
+    if spacing.map_or(run_bytes, |it| it.pitch) > RECORD_BYTES {
+        changes.extend([shared, tiled, moved].into_iter().chain(widened).flatten());
+    } else {
+        changes.extend(widened.into_iter().chain([moved, shared, tiled]).flatten());
     }
     best(replay, symptom, changes)
 }
@@ -82,7 +81,8 @@ pub fn alignment(replay: &Replay, symptom: &Symptom) -> Option<Candidate> {
     let starts = [example.1, example.1.wrapping_sub(example.0 * u64::from(worst.op.width))];
     let shifts = shifts.filter(|shift| starts.iter().any(|start| start.wrapping_add(*shift) % SECTOR_BYTES == 0));
     let pads = row_pitches(replay.blocks(), worst).into_iter().filter(|pitch| pitch % widest == 0).take(3);
-    let pads = pads.map(|row_bytes| Change::Pad { row_bytes, pad_bytes: row_bytes.next_multiple_of(SECTOR_BYTES) - row_bytes });
+    let pads = pads
+        .map(|row_bytes| Change::Pad { row_bytes, pad_bytes: row_bytes.next_multiple_of(SECTOR_BYTES) - row_bytes });
     let changes = shifts.map(|shift_bytes| Change::Align { shift_bytes }).chain(pads).collect();
     best(replay, symptom, changes).filter(|it| it.units_saved(worst) >= ENOUGH * symptom.excess as f64)
 }
@@ -91,18 +91,21 @@ pub fn alignment(replay: &Replay, symptom: &Symptom) -> Option<Candidate> {
 pub fn combining(replay: &Replay, worst: &SiteTraffic) -> Option<Candidate> {
     let (buffer, blocks) = (worst.buffer?, replay.blocks());
     let fits = replay.prediction.buffers[buffer].needed_write_bytes <= free_shared_bytes(replay);
-    (fits && blocks.is_brief(buffer) && replay.lines_of(buffer).all(|line| line.op.kind == Kind::Reduction))
-        .then(|| replay.count(&blocks.excerpt_of(replay.prediction, buffer, usize::MAX), buffer, Change::CombineAtomics))
+    (fits && blocks.is_brief(buffer) && replay.lines_of(buffer).all(|line| line.op.kind == Kind::Reduction)).then(
+        || replay.count(&blocks.excerpt_of(replay.prediction, buffer, usize::MAX), buffer, Change::CombineAtomics),
+    )
 }
 
 /// For a block that comes back to its own data after the caches have dropped it.
 pub fn keeping(replay: &Replay, worst: &SiteTraffic) -> Option<Candidate> {
     let (buffer, blocks, own) = (worst.buffer?, replay.blocks(), replay.prediction);
     let shared_bytes = blocks.loaded_bytes(buffer).filter(|&bytes| bytes <= free_shared_bytes(replay))?;
-    let comes_back = own.buffers[buffer].l2_read_bytes.expected as f64 >= 1.4 * shared_bytes as f64 * own.coverage.blocks as f64;
+    let comes_back =
+        own.buffers[buffer].l2_read_bytes.expected as f64 >= 1.4 * shared_bytes as f64 * own.coverage.blocks as f64;
     let is_regular = |line: &SiteTraffic| line.op.kind == Kind::Load && line.sectors <= 2 * line.ideal_sectors;
     (comes_back && replay.lines_of(buffer).all(is_regular)).then_some(())?;
-    let mut candidate = replay.count(&blocks.excerpt_of(own, buffer, usize::MAX), buffer, Change::Keep { shared_bytes });
+    let mut candidate =
+        replay.count(&blocks.excerpt_of(own, buffer, usize::MAX), buffer, Change::Keep { shared_bytes });
     let resources = Resources { static_shared: own.resources.static_shared + shared_bytes as u32, ..own.resources };
     let resident = replay.rerun.profile().occupancy(replay.launch, resources).blocks_per_sm;
     candidate.blocks_per_sm = (resident < own.occupancy.blocks_per_sm).then_some(resident);
@@ -116,7 +119,8 @@ fn free_shared_bytes(replay: &Replay) -> u64 {
 
 fn has_unused_bytes(replay: &Replay, buffer: usize) -> bool {
     let traffic = &replay.prediction.buffers[buffer];
-    (traffic.ledger.sector_waste + traffic.ledger.write_padding) * 4 >= traffic.needed_read_bytes + traffic.needed_write_bytes
+    (traffic.ledger.sector_waste + traffic.ledger.write_padding) * 4
+        >= traffic.needed_read_bytes + traffic.needed_write_bytes
 }
 
 /// Whether other lines, about as busy, give each lane an element of its own side by side. To deal the lanes out anew
@@ -156,7 +160,8 @@ impl Spacing {
 /// The layout that puts the pieces side by side. Each access to the buffer must lie within one.
 fn by_columns(replay: &Replay, buffer: usize, Spacing { pitch, piece }: Spacing) -> Option<Change> {
     let ledger = &replay.prediction.buffers[buffer].ledger;
-    let is_sparse = has_unused_bytes(replay, buffer) || ledger.overfetch * 4 >= replay.prediction.buffers[buffer].needed_read_bytes.max(1);
+    let is_sparse = has_unused_bytes(replay, buffer)
+        || ledger.overfetch * 4 >= replay.prediction.buffers[buffer].needed_read_bytes.max(1);
     let widest = replay.lines_of(buffer).map(|line| u64::from(line.op.width)).max()?;
     let field_bytes = piece.max(widest);
     (pitch % widest == 0 && field_bytes % widest == 0 && pitch > field_bytes).then_some(())?;
@@ -169,10 +174,14 @@ fn by_columns(replay: &Replay, buffer: usize, Spacing { pitch, piece }: Spacing)
 /// The bytes side by side that one lane of a line goes through, with those of the buffer's other lines of its kind.
 fn own_run(blocks: &TracedBlocks, line: &SiteTraffic) -> u64 {
     let run = |trace: &BlockTrace, accesses: &[Access]| {
-        let first = accesses.iter().find(|access| blocks.is_of(access, line) && access.shape != warptally_core::Shape::Stride(0))?;
+        let first = accesses
+            .iter()
+            .find(|access| blocks.is_of(access, line) && access.shape != warptally_core::Shape::Stride(0))?;
         // A middle lane's data is seldom that of a broadcast as well.
         let lane = lanes(first.mask).nth(first.mask.count_ones() as usize / 2)?;
-        let own = accesses.iter().filter(|it| buffer_of(it) == line.buffer && it.op.kind == line.op.kind && it.mask >> lane & 1 == 1);
+        let own = accesses
+            .iter()
+            .filter(|it| buffer_of(it) == line.buffer && it.op.kind == line.op.kind && it.mask >> lane & 1 == 1);
         let pieces = BTreeMap::from_iter(own.map(|it| (trace.address(it, lane), u64::from(it.op.width))));
         let (pieces, start) = (Vec::from_iter(pieces), trace.address(first, lane));
         // A field between two others may go unread.

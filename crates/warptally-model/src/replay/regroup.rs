@@ -35,7 +35,8 @@ pub fn swap_threads(trace: &mut BlockTrace, block: Dim3) {
             (new.warps[warp].syncs.len()..*phase).for_each(|_| new.warps[warp].sync(SyncKind::Block));
             let (mut addresses, mut mask, mut like) = ([0; WARP_SIZE], 0, None);
             for (lane, thread) in threads.iter().enumerate() {
-                if let Some(access) = accesses[thread / WARP_SIZE].filter(|it| it.mask >> (thread % WARP_SIZE) & 1 == 1) {
+                if let Some(access) = accesses[thread / WARP_SIZE].filter(|it| it.mask >> (thread % WARP_SIZE) & 1 == 1)
+                {
                     addresses[lane] = trace.address(&access, thread % WARP_SIZE);
                     (mask, like) = (mask | 1 << lane, Some(access));
                 }

@@ -168,7 +168,7 @@ fn widen(trace: &BlockTrace, buffer: usize, bytes: u64) -> Edits {
 fn in_address_order(trace: &mut BlockTrace, buffer: usize, is_tiled: bool) -> Edits {
     let mut batches = FxHashMap::<_, Vec<Position>>::default();
     for (index, warp) in trace.warps.iter().enumerate() {
-        let mut open = FxHashMap::<(usize, Op), (usize, Vec<u64>)>::default();
+        let (mut passes, mut counts) = (FxHashMap::<_, usize>::default(), FxHashMap::<_, usize>::default());
         for (position, phase, access) in in_phases(warp) {
             let width = usize::from(access.op.width);
             let is_compact = matches!(access.shape, Shape::Stride(stride) if stride.unsigned_abs() as usize <= width);
@@ -176,15 +176,11 @@ fn in_address_order(trace: &mut BlockTrace, buffer: usize, is_tiled: bool) -> Ed
                 continue;
             }
             let room = if is_tiled { TILE_BYTES / (trace.warps.len() * WARP_SIZE * width) } else { WARP_SIZE };
-            let (batch, bases) = open.entry((phase, access.op)).or_default();
-            // A second pass over the same data is loaded again.
-            if bases.len() >= room.clamp(1, WARP_SIZE) || bases.contains(&access.base) {
-                *batch += 1;
-                bases.clear();
-            }
-            bases.push(access.base);
+            // What is loaded a second time goes with the rest of that second pass.
+            let pass = next(passes.entry((phase, access.op, access.base)).or_default());
+            let batch = next(counts.entry((phase, access.op, pass)).or_default()) / room.clamp(1, WARP_SIZE);
             let owner = if is_tiled { 0 } else { index };
-            batches.entry((owner, phase, access.op, *batch)).or_default().push((index, position));
+            batches.entry((owner, phase, access.op, pass, batch)).or_default().push((index, position));
         }
     }
     let mut edits = Edits::default();
@@ -199,6 +195,10 @@ fn in_address_order(trace: &mut BlockTrace, buffer: usize, is_tiled: bool) -> Ed
         }
     }
     edits
+}
+
+fn next(count: &mut usize) -> usize {
+    std::mem::replace(count, *count + 1)
 }
 
 fn in_shared(access: Access) -> Access {

@@ -15,6 +15,8 @@ use crate::SiteTraffic;
 
 /// Another layout of threads must take away this share of all the kernel's excess sectors.
 const ENOUGH: f64 = 0.6;
+/// Each sector that is written goes on to L2, which is about this many times slower than L1.
+const L2_SLOWNESS: f64 = 4.0;
 /// Merged blocks must still have one thread for every so many that the GPU can hold.
 const LEAST_FILL: u64 = 10;
 /// Sorting more indices than this would take longer than the prediction.
@@ -39,12 +41,15 @@ pub fn thread_layout(replay: &Replay) -> Option<Candidate> {
     let excess: u64 = prediction.sites.iter().map(|line| line.sectors - line.ideal_sectors).sum();
     let excess = (excess * SECTOR_BYTES) as f64;
     let candidate = |(shape, is_swapped): (Dim3, bool)| {
-        let cover = |blocks: u32, old: u32, new: u32| u32::try_from((u64::from(blocks) * u64::from(old)).div_ceil(new.into())).ok();
+        let cover = |blocks: u32, old: u32, new: u32| {
+            u32::try_from((u64::from(blocks) * u64::from(old)).div_ceil(new.into())).ok()
+        };
         let grid = Dim3::new(cover(grid.x, block.x, shape.x)?, cover(grid.y, block.y, shape.y)?, grid.z);
         let [new_block, new_grid] = [shape, grid].map(|it| if is_swapped { swapped(it) } else { it });
         Launch { block: new_block, grid: new_grid, ..launch.clone() }.validate().ok()?;
         let reshaped = (shape != block).then(|| Launch { block: shape, grid, ..launch.clone() });
-        let other = reshaped.as_ref().map(|it| TracedBlocks::spread(replay, it).excerpt(prediction, SHORT / 4, |_| true));
+        let other =
+            reshaped.as_ref().map(|it| TracedBlocks::spread(replay, it).excerpt(prediction, SHORT / 4, |_| true));
         let other = other.as_ref().unwrap_or(&own);
         let mut traces = Some(other.traces.clone()).filter(|traces| !traces.is_empty())?;
         traces.iter_mut().filter(|_| is_swapped).for_each(|trace| swap_threads(trace, shape));
@@ -54,9 +59,15 @@ pub fn thread_layout(replay: &Replay) -> Option<Candidate> {
         candidate.launch = reshaped;
         Some(candidate)
     };
-    let helps = |it: &Candidate| it.on_chip_bytes_saved() >= ENOUGH * excess;
+    let helps = |it: &Candidate| {
+        let writes = it.counts.iter().filter(|(group, _)| group.space == Space::Global && group.kind != Kind::Load);
+        let added: f64 = writes.map(|(_, it)| (it.units[1] - it.units[0]).max(0.0) * SECTOR_BYTES as f64).sum();
+        it.on_chip_bytes_saved() - L2_SLOWNESS * added >= ENOUGH * excess
+    };
     let candidates = shapes.into_iter().flatten().filter_map(candidate).filter(helps);
-    candidates.reduce(|best, next| if next.on_chip_bytes_saved() > best.on_chip_bytes_saved() + 0.1 * excess { next } else { best })
+    candidates.reduce(
+        |best, next| if next.on_chip_bytes_saved() > best.on_chip_bytes_saved() + 0.1 * excess { next } else { best },
+    )
 }
 
 /// For blocks whose threads load just what those of another block do.
@@ -78,7 +89,8 @@ pub fn merging(replay: &Replay, worst: &SiteTraffic) -> Option<Candidate> {
             // Two blocks show whether there is anything to gain.
             let mut merged = |count: u32| {
                 budget = budget.checked_sub(count.into())?;
-                merge(replay, buffer, (axis, distance, blocks), count).filter(|it| it.counts.values().any(|it| it.units[1] * f64::from(count) <= 1.2 * it.units[0]))
+                merge(replay, buffer, (axis, distance, blocks), count)
+                    .filter(|it| it.counts.values().any(|it| it.units[1] * f64::from(count) <= 1.2 * it.units[0]))
             };
             match merged(2) {
                 None if is_near => break,
@@ -118,13 +130,18 @@ fn merge(replay: &Replay, buffer: usize, (axis, distance, blocks): (char, u32, u
             trace.warps[warp].syncs.clear();
         }
     }
-    Some(Candidate::new(Change::MergeBlocks { axis, distance, blocks }, Some(buffer), excerpt.against(&excerpt, &traces)))
+    Some(Candidate::new(
+        Change::MergeBlocks { axis, distance, blocks },
+        Some(buffer),
+        excerpt.against(&excerpt, &traces),
+    ))
 }
 
 /// Another order of the blocks, or of the threads' work. Only the whole model can say what either does.
 pub fn order(replay: &Replay, symptom: &Symptom) -> Option<Candidate> {
     let worst = symptom.worst;
-    let is_irregular = Spacing::of_request(worst).is_none() && worst.sectors > worst.ideal_sectors + worst.misaligned_sectors;
+    let is_irregular =
+        Spacing::of_request(worst).is_none() && worst.sectors > worst.ideal_sectors + worst.misaligned_sectors;
     match symptom.ailment {
         Ailment::Scattered | Ailment::Sparse | Ailment::Refetched if is_irregular => sorting(replay, worst),
         Ailment::Refetched => strips(replay),

@@ -89,7 +89,7 @@ impl PastL1 {
         let traffic = &prediction.buffers[buffer];
         let lines = prediction.sites.iter().filter(|line| line.buffer == Some(buffer));
         Self {
-            l2_read: traffic.l2_read_bytes.expected as f64,
+            l2_read: lines.clone().filter(|it| it.op.kind == Kind::Load).map(|it| it.l2_bytes.expected as f64).sum(),
             l2: lines.map(|line| line.l2_bytes.expected as f64).sum(),
             dram: (traffic.dram_read_bytes.expected + traffic.dram_write_bytes.expected) as f64,
             drain: traffic.ledger.left_dirty as f64,
@@ -175,7 +175,8 @@ impl Replay<'_> {
 
     fn settle_launch(&self, candidate: &mut Candidate) {
         let own = self.prediction;
-        let Some(after) = self.predict(&[candidate]).filter(|after| does_same_work(own, after, &candidate.change)) else {
+        let Some(after) = self.predict(&[candidate]).filter(|after| does_same_work(own, after, &candidate.change))
+        else {
             return candidate.state = State::Refuted;
         };
         // A short run may not last until data comes back, so an order of blocks is held against a run as short.
@@ -207,12 +208,13 @@ impl Replay<'_> {
         }
         for (group, counted) in candidate.counts.iter().filter(|(group, _)| group.buffer == Some(buffer)) {
             let lines = self.lines_of(buffer).filter(|line| Group::of(line) == *group);
-            let saved = (lines.map(|line| line.l2_bytes.expected as f64).sum::<f64>() - counted.units[1] * SECTOR).max(0.0);
+            let saved =
+                (lines.map(|line| line.l2_bytes.expected as f64).sum::<f64>() - counted.units[1] * SECTOR).max(0.0);
             traffic.l2 -= saved;
             traffic.l2_read -= if group.kind == Kind::Load { saved } else { 0.0 };
         }
-        let BufferTraffic { needed_read_bytes, ledger, l2_read_bytes, .. } = &self.prediction.buffers[buffer];
-        if traffic.l2_read < l2_read_bytes.expected as f64 {
+        let BufferTraffic { needed_read_bytes, ledger, .. } = &self.prediction.buffers[buffer];
+        if traffic.l2_read < PastL1::of(self.prediction, buffer).l2_read {
             let distinct = (needed_read_bytes + ledger.sector_waste) as f64;
             let again = (traffic.l2_read - distinct).max(0.0) * (1.0 + ledger.overfetch as f64 / distinct.max(1.0));
             traffic.dram -= (ledger.refetched as f64 - again).max(0.0);
@@ -248,7 +250,8 @@ impl Replay<'_> {
         let Symptom { worst, excess, ailment } = *symptom;
         let is_relevant = candidate.is_of_launch() || candidate.buffer == worst.buffer;
         (is_relevant && !matches!(candidate.state, State::Refuted)).then_some(())?;
-        let group = if ailment == Ailment::Local { Group::new(Space::Local, None, Kind::Load) } else { Group::of(worst) };
+        let group =
+            if ailment == Ailment::Local { Group::new(Space::Local, None, Kind::Load) } else { Group::of(worst) };
         let counted = candidate.counts.get(&group);
         let past_l1 = || Some([PastL1::of(self.prediction, worst.buffer?), self.past_l1(candidate, worst.buffer?)]);
         let [before, after] = match symptom.measure() {

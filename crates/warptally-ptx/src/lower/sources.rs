@@ -24,6 +24,19 @@ const LIBRARY_PATHS: [&str; 16] = [
     "-linux/include/",
 ];
 
+/// How the names begin of those of CUDA's headers that have accesses in them.
+const HEADER_NAMES: [&str; 9] = [
+    "cuda_fp16.",
+    "cuda_bf16.",
+    "cuda_fp8.",
+    "device_atomic_functions.",
+    "sm_20_atomic_functions.",
+    "sm_32_atomic_functions.",
+    "sm_60_atomic_functions.",
+    "sm_32_intrinsics.",
+    "cuda_pipeline_helpers.",
+];
+
 /// No chain of inlined calls is followed further.
 const MAX_INLINING: usize = 256;
 
@@ -39,7 +52,10 @@ pub fn is_library(path: &str) -> bool {
             || parents.any(is_toolkit)
             || ["cuda_", "sm_", "device_", "cuda/", "cub/", "thrust/"].iter().any(|start| name.starts_with(start))
     });
-    in_toolkit || LIBRARY_PATHS.iter().any(|part| path.contains(part))
+    // A build may strip every path down to its file's name.
+    let name = path.rsplit('/').next().unwrap_or_default();
+    let is_header = HEADER_NAMES.iter().any(|start| name.starts_with(start)) && name.contains(".h");
+    in_toolkit || is_header || LIBRARY_PATHS.iter().any(|part| path.contains(part))
 }
 
 impl Lowering<'_> {
@@ -76,6 +92,7 @@ mod tests {
         for path in [
             "/rustc/59807616e/library/core/src/ptr/mod.rs",
             "crates/warptally/src/device.rs",
+            "device_atomic_functions.hpp",
             "/usr/local/cuda-13.0/bin/../targets/x86_64-linux/include/cuda_fp16.hpp",
             "C:\\Program Files\\NVIDIA GPU Computing Toolkit\\CUDA\\v13.0\\include\\mma.hpp",
         ] {
