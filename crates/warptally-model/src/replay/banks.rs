@@ -67,7 +67,7 @@ pub fn search(replay: &Replay, worst: &SiteTraffic) -> Option<Candidate> {
     let (narrowest, widest) = (widths().min()?, widths().max()?);
     let mut pitches = distances(own.iter().copied().filter(is_worst), widest);
     // Lanes on a diagonal are not a row apart. Those that go down a column are, and so is what the array is a multiple of.
-    let columns = distances(free.iter().copied(), widest);
+    let columns = distances(free.iter().copied().filter(|it| it.mask.count_ones() >= 8), widest);
     if let Some(&diagonal) = pitches.first().filter(|it| !columns.contains(it)) {
         let size = array.end - array.start;
         let is_row = |row: &u64| columns.contains(row) || size % row == 0 && size % diagonal != 0;
@@ -83,7 +83,8 @@ pub fn search(replay: &Replay, worst: &SiteTraffic) -> Option<Candidate> {
             .chain(swizzles(narrowest, widest, array.end - array.start))
             .filter_map(|change| Some((blocks_per_sm(replay, &change, array.end - array.start)?, change))),
     );
-    layouts.sort_by_key(|(blocks, _)| *blocks < resident);
+    // Padding is the simpler change, so it goes first unless it costs an SM a quarter of its blocks.
+    layouts.sort_by_key(|(blocks, _)| 4 * blocks <= 3 * resident);
     let ideal = scored.iter().map(|it| it.weight * it.cost(|address| address)[Count::IdealUnits] as f64).sum::<f64>();
     let mut best: Option<(f64, u32, Change)> = None;
     for (blocks, change) in layouts {

@@ -25,7 +25,7 @@ const LIBRARY_PATHS: [&str; 16] = [
 ];
 
 /// How the names begin of those of CUDA's headers that have accesses in them.
-const HEADER_NAMES: [&str; 9] = [
+const HEADER_NAMES: [&str; 8] = [
     "cuda_fp16.",
     "cuda_bf16.",
     "cuda_fp8.",
@@ -34,7 +34,6 @@ const HEADER_NAMES: [&str; 9] = [
     "sm_32_atomic_functions.",
     "sm_60_atomic_functions.",
     "sm_32_intrinsics.",
-    "cuda_pipeline_helpers.",
 ];
 
 /// No chain of inlined calls is followed further.
