@@ -1,4 +1,4 @@
-//! Points every `.loc` at the author's own line.
+//! Points every `.loc` at the author's own line, and at the author's calls that it was inlined at.
 //!
 //! LLVM gives an inlined instruction the line of the innermost function, which for a memory access is somewhere in
 //! `core` or `warptally`. It does not write PTX's `inlined_at`, but its verbose output has the callers in a comment:
@@ -10,6 +10,9 @@
 use std::collections::HashMap;
 use std::fmt::Write;
 use std::path::Path;
+
+/// `inlined_at` needs the label of a function's name. The comments have no names, so all share one.
+const INLINED: &str = "$L__inlined";
 
 #[derive(Clone, Copy, PartialEq)]
 struct Frame<'a> {
@@ -32,24 +35,30 @@ pub(crate) fn attribute_in(workspace: &Path, verbose: &str) -> String {
 fn attribute_where<'a>(verbose: &'a str, in_workspace: &mut dyn FnMut(&'a str) -> bool) -> String {
     let mut ptx = String::new();
     let mut files = Vec::new();
-    let mut current = None;
+    let mut current = Vec::new();
     let mut in_header = true;
     for line in verbose.lines() {
         in_header &= !line.starts_with(".version");
         let (code, comment) = line.split_once("//").filter(|_| !in_header).unwrap_or((line, ""));
         match code.split_whitespace().next() {
             Some(".loc") => {
-                let Some(frame) =
-                    own_frame(comment, in_workspace).or(current.map(|frame| Frame { line: 0, column: 0, ..frame }))
-                else {
-                    continue;
-                };
-                if !files.contains(&frame.file) {
-                    files.push(frame.file);
+                let mut frames = own_frames(comment, in_workspace);
+                if frames.is_empty() {
+                    frames.extend(current.first().map(|&frame| Frame { line: 0, column: 0, ..frame }));
                 }
-                if current.replace(frame) != Some(frame) {
-                    let number = files.iter().take_while(|&&file| file != frame.file).count() + 1;
-                    let _ = writeln!(ptx, "\t.loc\t{number} {} {}", frame.line, frame.column);
+                if frames != current {
+                    // A call must have a `.loc` before another names it.
+                    let mut call = String::new();
+                    for frame in frames.iter().rev() {
+                        if !files.contains(&frame.file) {
+                            files.push(frame.file);
+                        }
+                        let number = files.iter().take_while(|&&file| file != frame.file).count() + 1;
+                        let place = format!("{number} {} {}", frame.line, frame.column);
+                        let _ = writeln!(ptx, "\t.loc\t{place}{call}");
+                        call = format!(", function_name {INLINED}, inlined_at {place}");
+                    }
+                    current = frames;
                 }
             }
             Some(".file") => {}
@@ -57,7 +66,7 @@ fn attribute_where<'a>(verbose: &'a str, in_workspace: &mut dyn FnMut(&'a str) -
             None if !line.is_empty() => {}
             _ => {
                 // Each function states its first line afresh.
-                current = current.filter(|_| !line.starts_with('}'));
+                current.retain(|_| !line.starts_with('}'));
                 let _ = writeln!(ptx, "{}", code.trim_end());
             }
         }
@@ -65,11 +74,14 @@ fn attribute_where<'a>(verbose: &'a str, in_workspace: &mut dyn FnMut(&'a str) -
     for (number, file) in (1..).zip(files) {
         let _ = writeln!(ptx, "\t.file\t{number} \"{}\"", quoted(file));
     }
+    if ptx.contains(INLINED) {
+        let _ = writeln!(ptx, "\t.section\t.debug_str\n\t{{\n{INLINED}:\n.b8 102,0\n\t}}");
+    }
     ptx
 }
 
-/// The innermost of the author's lines or, in a library function that was not inlined, the outermost line.
-fn own_frame<'a>(comment: &'a str, in_workspace: &mut dyn FnMut(&'a str) -> bool) -> Option<Frame<'a>> {
+/// The author's lines, the innermost first, or, in a library function that was not inlined, the outermost line.
+fn own_frames<'a>(comment: &'a str, in_workspace: &mut dyn FnMut(&'a str) -> bool) -> Vec<Frame<'a>> {
     let frames = comment.split(" @[ ").filter_map(|frame| {
         let (rest, last) = frame.trim_start().trim_end_matches([' ', ']']).rsplit_once(':')?;
         let last = last.parse().ok()?;
@@ -82,7 +94,8 @@ fn own_frame<'a>(comment: &'a str, in_workspace: &mut dyn FnMut(&'a str) -> bool
     let frames = frames.filter(|frame| frame.line != 0);
     let mut is_own =
         |file| Path::new(file).is_relative() && !str::contains(file, "warptally/src/") && in_workspace(file);
-    frames.clone().find(|frame| is_own(frame.file)).or_else(|| frames.last())
+    let own = Vec::from_iter(frames.clone().filter(|frame| is_own(frame.file)));
+    if own.is_empty() { Vec::from_iter(frames.last()) } else { own }
 }
 
 /// PTX is ASCII, with C's escapes in its strings.
@@ -120,7 +133,8 @@ $L__BB0_1:       // in Loop
 .version 8.0
 {
 \t.loc\t1 4 0
-\t.loc\t2 7 2
+\t.loc\t1 5 1
+\t.loc\t2 7 2, function_name $L__inlined, inlined_at 1 5 1
 \tld.global.b32 %r1, [%rd1];
 $L__BB0_1:
 \t.loc\t2 0 0
@@ -128,6 +142,11 @@ $L__BB0_1:
 }
 \t.file\t1 \"k/src/lib.rs\"
 \t.file\t2 \"k/src/\\303\\251.rs\"
+\t.section\t.debug_str
+\t{
+$L__inlined:
+.b8 102,0
+\t}
 ";
         assert_eq!(super::attribute(verbose), expected);
     }

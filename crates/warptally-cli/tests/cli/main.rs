@@ -1,5 +1,6 @@
 //! The `warptally` binary, driven as a user would.
 
+mod advice;
 mod bench;
 mod explain;
 mod exports;

@@ -97,7 +97,7 @@ fn modelled_occupancy(evidence: &Evidence) -> Option<String> {
     );
     let (all, wave) = (launch.grid.count(), prediction.occupancy.wave);
     if all * 10 < wave * 9 {
-        text += &format!(" The grid has only {} of the {} that the GPU holds.", count(all), count(wave));
+        text += &format!(" The GPU holds {}, and the grid has only {}.", count(wave), count(all));
     }
     Some(text)
 }

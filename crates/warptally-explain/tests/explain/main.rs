@@ -1,5 +1,6 @@
 //! Access patterns and counters in, findings and pictures out.
 
+mod browser;
 mod counters;
 mod exports;
 mod patterns;
@@ -9,12 +10,12 @@ use std::marker::Sync;
 
 use warptally_core::*;
 use warptally_explain::Evidence;
-use warptally_model::{Options, Prediction, Profile};
+use warptally_model::{Options, Prediction, Profile, Rerun};
 
 /// The element that a thread of the grid touches, if it touches one.
 type Index = Box<dyn Fn(u64) -> Option<u64> + Sync>;
 
-/// A kernel of 4-byte accesses, one on each line, on the buffers `a` and `b`.
+/// A kernel with one access on each line, on the buffers `a` and `b`.
 struct Kernel {
     launch: Launch,
     lines: Vec<(Op, usize, Index)>,
@@ -50,6 +51,12 @@ impl Kernel {
         self
     }
 
+    /// Of the last line, in place of 4 bytes.
+    fn width(mut self, bytes: u8) -> Self {
+        self.lines.last_mut().unwrap().0.width = bytes;
+        self
+    }
+
     fn load(self, index: impl Fn(u64) -> Option<u64> + Sync + 'static) -> Self {
         self.with(Space::Global, Kind::Load, index)
     }
@@ -65,7 +72,7 @@ impl Kernel {
     fn predict(self) -> Predicted {
         let profile = Profile::builtin("h100").unwrap();
         let prediction = warptally_model::predict(&self, &self.launch, &profile, &Options::default()).unwrap();
-        Predicted { launch: self.launch, prediction, profile }
+        Predicted { launch: self.launch.clone(), kernel: self, prediction, profile }
     }
 }
 
@@ -97,7 +104,13 @@ impl Worker for &Kernel {
                 let elements: [_; WARP_SIZE] = std::array::from_fn(|lane| index(first + lane as u64));
                 let mask = elements.iter().rev().fold(0, |mask, element| mask << 1 | u32::from(element.is_some()));
                 if mask != 0 {
-                    trace.push_lanes(warp, SiteId(site), *op, mask, &elements.map(|it| base + 4 * it.unwrap_or(0)));
+                    trace.push_lanes(
+                        warp,
+                        SiteId(site),
+                        *op,
+                        mask,
+                        &elements.map(|it| base + u64::from(op.width) * it.unwrap_or(0)),
+                    );
                 }
             }
         }
@@ -107,9 +120,26 @@ impl Worker for &Kernel {
 }
 
 struct Predicted {
+    kernel: Kernel,
     launch: Launch,
     prediction: Prediction,
     profile: Profile,
+}
+
+impl Rerun for Predicted {
+    fn profile(&self) -> &Profile {
+        &self.profile
+    }
+
+    fn with_executor(&self, launch: &Launch, work: &mut dyn FnMut(&dyn Executor)) {
+        if launch == &self.launch {
+            work(&self.kernel);
+        }
+    }
+
+    fn may_use_warps(&self) -> bool {
+        false
+    }
 }
 
 impl Predicted {
@@ -121,8 +151,9 @@ impl Predicted {
     }
 
     fn evidence(&self) -> Evidence<'_> {
-        let Self { launch, prediction, profile } = self;
-        Evidence { launch: Some(launch), prediction: Some(prediction), profile: Some(profile), ..Evidence::default() }
+        let Self { launch, prediction, profile, .. } = self;
+        let (launch, prediction, profile) = (Some(launch), Some(prediction), Some(profile));
+        Evidence { launch, prediction, profile, rerun: Some(self), ..Evidence::default() }
     }
 }
 

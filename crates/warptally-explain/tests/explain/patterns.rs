@@ -17,7 +17,10 @@ fn explain(kernel: Kernel) -> Vec<Finding> {
         let written = traffic.needed_write_bytes as i64 + own().map(|finding| finding.dram_write).sum::<i64>();
         assert_eq!([read, written], [traffic.dram_read_bytes, traffic.dram_write_bytes].map(|it| it.expected as i64));
     }
-    assert!(found.iter().all(|finding| !finding.advice.is_empty()));
+    for finding in found.iter().filter(|finding| finding.verdict != Verdict::Expected) {
+        assert_eq!(finding.advice.is_empty(), finding.remedy.is_none(), "{finding}");
+        assert!(finding.verdict == Verdict::Open || finding.remedy.is_some(), "{finding}");
+    }
     found
 }
 
@@ -70,11 +73,10 @@ fn clean_kernels_have_nothing_to_fix() {
 
 #[test]
 fn each_fault_gets_its_own_finding() {
-    let kernels: [(_, &[&str]); 7] = [
+    let kernels: [(_, &[&str]); 6] = [
         (Kernel::new(N).load(|i| Some(2 * i)).store(Some), &["uncoalesced"]),
         (Kernel::new(N).load(|i| Some(16 * i)).store(Some), &["overfetch", "uncoalesced"]),
         (Kernel::new(N).load(Some).store(|i| Some(8 * i)), &["partial-write", "uncoalesced"]),
-        (Kernel::new(N).load(|i| Some(i + 1)).store(Some), &["misaligned"]),
         (Kernel::copy(N).with(Space::Shared, Kind::Load, |i| Some(i % 32 * 32)), &["bank-conflict"]),
         (Kernel::new(N).load(Some).with(Space::Global, Kind::Reduction, |_| Some(0)), &["atomic-contention"]),
         (Kernel::new(1 << 25).load(|i| Some(i % (1 << 24))), &["l2-capacity"]),
@@ -122,9 +124,9 @@ fn only(found: Vec<Finding>, id: &str) -> Finding {
 #[test]
 fn only_neighbours_are_called_a_halo() {
     let passes = only(explain(Kernel::new(N).load(odd_rows).load(odd_rows).load(odd_rows)), "misaligned");
-    assert!(passes.verdict == Verdict::Fix && passes.advice.contains("row pitch"), "{passes}");
+    assert!(passes.advice.starts_with("Pad each row of `a` by 28 B, from 132 B to 160 B."), "{passes}");
     let on_one_line = Kernel::new(N).load(|i| odd_rows(i % 4096));
-    assert_eq!(only(explain(on_one_line), "misaligned").verdict, Verdict::Open);
+    assert_eq!(only(explain(on_one_line), "misaligned").remedy.unwrap().after, 4 * u64::from(N) / 32);
 
     let stencils = [
         Kernel::new(N).load(Some).load(|i| Some(i + 1)),
@@ -140,8 +142,8 @@ fn only_neighbours_are_called_a_halo() {
 fn rows_are_not_blamed_where_there_are_none() {
     let compaction = Kernel::new(N).store(|i| i.is_multiple_of(2).then_some(i / 2 + 1));
     for (kernel, words) in [(compaction, "packed"), (Kernel::new(N).load(|i| Some(i + 1)), "fixed offset")] {
-        let advice = only(explain(kernel), "misaligned").advice;
-        assert!(advice.contains(words) && !advice.contains("row"), "{advice}");
+        let told = only(explain(kernel), "misaligned").to_string();
+        assert!(told.contains(words) && !told.contains("row"), "{told}");
     }
 }
 
@@ -162,4 +164,36 @@ fn contention_is_told_in_plain_words() {
     };
     assert!(told(1).starts_with("All 262,144 atomics on `b` land on the same word. L2"));
     assert!(told(64).starts_with("262,144 atomics land on 64 words of `b`, 4,096 a word on average. L2"));
+}
+
+#[test]
+fn a_remedy_is_to_be_made_only_if_it_pays() {
+    let verdict = |ways: u64| {
+        let kernel = Kernel::copy(N).with(Space::Shared, Kind::Load, move |i| Some(i % 32 * ways));
+        let conflict = only(explain(kernel), "bank-conflict");
+        assert_eq!(conflict.remedy.unwrap().after, u64::from(N) / 32);
+        conflict.verdict
+    };
+    // DRAM needs as long for a warp's load as shared memory for eleven wavefronts.
+    assert_eq!([2, 8, 16].map(verdict), [Verdict::Expected, Verdict::Open, Verdict::Fix]);
+}
+
+#[test]
+fn the_larger_saving_comes_first_whatever_its_bytes() {
+    let kernel = Kernel::new(N).load(|i| Some(16 * i)).with(Space::Shared, Kind::Load, |i| Some(i % 32 * 32));
+    let found = explain(kernel.with(Space::Shared, Kind::Load, |i| Some(i % 32 * 32)));
+    assert_eq!(Vec::from_iter(found.iter().map(|it| it.id).take(3)), ["overfetch", "uncoalesced", "bank-conflict"]);
+    assert!(found[2].bytes > found[0].bytes && found[2].advice.contains("pays once the other changes are made"));
+}
+
+#[test]
+fn what_nothing_helps_gets_no_advice() {
+    let table = Kernel::new(N).with(Space::Shared, Kind::Load, |i| Some(scatter(i) % 1024));
+    for (kernel, id) in
+        [(table, "bank-conflict"), (Kernel::new(N).load(|i| Some(scatter(i) % (1 << 26))), "uncoalesced")]
+    {
+        let finding = only(explain(kernel), id);
+        assert_eq!((finding.verdict, &*finding.advice), (Verdict::Open, ""));
+        assert!(finding.evidence.contains("follow no stride"), "{finding}");
+    }
 }

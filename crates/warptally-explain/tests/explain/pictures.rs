@@ -1,16 +1,14 @@
 //! The terminal's text and the page.
 
-use std::process::Command;
-
-use warptally_core::{CheckId, Counter};
+use warptally_core::{CheckId, Counter, Kind, Space};
 use warptally_explain::{Explanation, Hazard, Sweep, findings, page, text};
 
 use crate::Kernel;
 
-const MARKUP: &str = "<img src=x>&\"\u{1b}[2J";
+pub const MARKUP: &str = "<img src=x>&\"\u{1b}[2J";
 
 /// A strided copy in which every piece of the user's text is `name`.
-fn drawn(name: &str, draw: fn(&Explanation) -> String) -> String {
+pub fn drawn(name: &str, draw: fn(&Explanation) -> String) -> String {
     let mut kernel = Kernel::new(1 << 16).load(|i| Some(16 * i)).store(Some);
     kernel.launch.buffers[0].name = name.into();
     let predicted = kernel.predict();
@@ -29,7 +27,7 @@ fn drawn(name: &str, draw: fn(&Explanation) -> String) -> String {
     })
 }
 
-fn as_page(explanation: &Explanation) -> String {
+pub fn as_page(explanation: &Explanation) -> String {
     page(std::slice::from_ref(explanation))
 }
 
@@ -55,35 +53,28 @@ fn the_page_has_every_picture_and_needs_nothing_else() {
     for picture in ["Memory chart", "Lanes", "Roofline", "Sweep"] {
         assert!(page.contains(&format!("aria-label=\"{picture}\"")), "{picture}");
     }
-    assert_eq!(page.matches("<rect class=\"lane\"").count(), 32);
+    assert_eq!(page.matches("<rect class=\"lane\"").count(), 2 * 32);
     assert!(["NaN", "inf\"", "http:", "https:", "<script", "src="].iter().all(|part| !page.contains(part)));
 }
 
-/// Measures every label of every picture, and lists those that stick out of it.
-const PROBE: &str = "<script>
-const outside = [...document.querySelectorAll('svg text')].filter(label => {
-  const [own, frame] = [label, label.closest('svg')].map(element => element.getBoundingClientRect());
-  return label.textContent && (own.left < frame.left - 1 || own.right > frame.right + 1 || own.bottom > frame.bottom + 1);
-});
-document.title = `pictures ${document.querySelectorAll('svg').length}, images ${document.images.length}, ` +
-  `outside [${outside.map(label => label.textContent)}]`;
-</script>";
-
 #[test]
-#[ignore = "needs `chromium` on PATH"]
-fn chromium_draws_every_label_inside_its_picture() {
-    let folder = tempfile::tempdir().unwrap();
-    let file = folder.path().join("page.html");
-    std::fs::write(&file, drawn(MARKUP, as_page).replace("default-src 'none';", "") + PROBE).unwrap();
-    let is_root = Command::new("id").arg("-u").output().is_ok_and(|id| id.stdout == b"0\n");
-    let flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking \
-                 --disable-component-update --disable-sync --window-size=1280,900 --dump-dom";
-    let mut chromium = Command::new("chromium");
-    chromium.args(flags.split(' ')).args(is_root.then_some("--no-sandbox"));
-    let output = chromium.arg(format!("--user-data-dir={}", folder.path().display())).arg(&file).output().unwrap();
-    let dom = String::from_utf8_lossy(&output.stdout);
-    assert_eq!(
-        dom.split(['<', '>']).find(|text| text.starts_with("pictures")),
-        Some("pictures 4, images 0, outside []")
-    );
+fn the_page_shows_the_conflict_and_its_cure_and_the_worst_launch_first() {
+    let conflict = Kernel::copy(1 << 16).with(Space::Shared, Kind::Load, |i| Some(i % 32 * 32)).predict();
+    let (clean, partial) = (Kernel::copy(1 << 16).predict(), Kernel::new(1 << 20).store(|i| Some(8 * i)).predict());
+    let evidence = [&clean, &conflict, &partial].map(|it| it.evidence());
+    let found = evidence.map(|it| findings(&it));
+    let explanation =
+        |index: usize| Explanation { evidence: evidence[index], findings: &found[index], ..Explanation::default() };
+    let page = page(&[0, 1, 2].map(explanation));
+    let rows = ["#case2", "#case1", "#case0", "<article"].map(|link| page.find(link).unwrap());
+    assert!(rows.is_sorted(), "{rows:?}");
+
+    let [_, clean, conflict, partial] = page.split("<article").collect::<Vec<_>>()[..] else { panic!() };
+    let lanes = |part: &str| ["\"lane collides\"", "\"lane\""].map(|class| part.matches(class).count());
+    let (before, after) = conflict.split_once("After the change").unwrap();
+    assert_eq!([lanes(before), lanes(after), lanes(clean)], [[32, 0], [0, 32], [0, 32]]);
+    assert!(clean.contains("<b>DRAM</b><em>bottleneck") && conflict.contains("<b>Shared memory</b><em>bottleneck"));
+    assert!(partial.contains("completes partly written sectors") && !clean.contains("completes partly"));
+    let (_, unfolded) = clean.split_once("</details>").unwrap();
+    assert!(unfolded.split("drain").next().unwrap().ends_with("when the kernel ends, which is the "));
 }
