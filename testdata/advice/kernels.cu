@@ -193,10 +193,10 @@ K three_counters(unsigned long long* dst) { for (u32 j = 0; j < 3; j++) atomicAd
 K three_counters_split(unsigned long long* dst) { for (u32 j = 0; j < 3; j++) atomicAdd(dst + j * threads() + gid(), 1ull); }
 
 // Local memory.
-struct Table { u32 at[64]; };
-static __device__ __noinline__ u32 look_up(const Table& table, u32 i) { return table.at[i % 64]; }
+struct Table { u32 at[128]; };
+static __device__ __noinline__ u32 look_up(const Table& table, u32 i) { return table.at[i % 128]; }
 K by_value(Table table, u32* dst) { dst[gid()] = look_up(table, blockIdx.x); }
-K by_value_registers(const __grid_constant__ Table table, u32* dst) { dst[gid()] = table.at[blockIdx.x % 64]; }
+K by_value_registers(const __grid_constant__ Table table, u32* dst) { dst[gid()] = table.at[blockIdx.x % 128]; }
 
 struct Range {
   u32 at, end, step;

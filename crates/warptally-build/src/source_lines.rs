@@ -36,13 +36,17 @@ fn attribute_where<'a>(verbose: &'a str, in_workspace: &mut dyn FnMut(&'a str) -
     let mut ptx = String::new();
     let mut files = Vec::new();
     let mut current = Vec::new();
-    let mut in_header = true;
+    let (mut in_header, mut in_entry) = (true, false);
     for line in verbose.lines() {
         in_header &= !line.starts_with(".version");
         let (code, comment) = line.split_once("//").filter(|_| !in_header).unwrap_or((line, ""));
         match code.split_whitespace().next() {
             Some(".loc") => {
                 let mut frames = own_frames(comment, in_workspace);
+                // An entry point is made by `#[kernel]`, and only calls the author's function.
+                if in_entry && frames.len() > 1 {
+                    frames.pop();
+                }
                 if frames.is_empty() {
                     frames.extend(current.first().map(|&frame| Frame { line: 0, column: 0, ..frame }));
                 }
@@ -65,6 +69,7 @@ fn attribute_where<'a>(verbose: &'a str, in_workspace: &mut dyn FnMut(&'a str) -
             Some(label) if label.starts_with("$L__tmp") => {}
             None if !line.is_empty() => {}
             _ => {
+                in_entry = code.contains(".entry") || in_entry && !line.starts_with('}');
                 // Each function states its first line afresh.
                 current.retain(|_| !line.starts_with('}'));
                 let _ = writeln!(ptx, "{}", code.trim_end());

@@ -1,6 +1,6 @@
 //! What comes first: the limit that binds the kernel, its occupancy, and which findings need a reader.
 
-use warptally_core::{Profiler, Resources, WARP_SIZE};
+use warptally_core::{Launch, Profiler, Resources, WARP_SIZE};
 
 use super::Explanation;
 use crate::speed::Speed;
@@ -72,7 +72,7 @@ fn modelled_occupancy(evidence: &Evidence) -> Option<String> {
     let (launch, prediction, profile) = (evidence.launch?, evidence.prediction?, evidence.profile?);
     let (blocks, resources) =
         (prediction.occupancy.blocks_per_sm, evidence.resources().unwrap_or(prediction.resources));
-    let lean = warptally_core::Launch { dynamic_shared: 0, ..launch.clone() };
+    let lean = Launch { dynamic_shared: 0, ..launch.clone() };
     let holds_more = |launch, resources| profile.occupancy(launch, resources).blocks_per_sm > blocks;
     let share = occupancy_share(evidence)?;
     let about = if evidence.resources().is_none() { "an estimated " } else { "" };

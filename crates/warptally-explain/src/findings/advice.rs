@@ -1,7 +1,7 @@
 //! Gives each fault the remedy that the model found for it, and a verdict by whether that would pay.
 
 use warptally_core::{Change, Measure, Remedy, SECTOR_BYTES};
-use warptally_model::{Ailment, Profile, Replay, Saving, Symptom, Trial};
+use warptally_model::{Ailment, Profile, Replay, Saving, SiteTraffic, Symptom, Trial};
 
 use super::remedy_words::{action, outcome};
 use crate::speed::{L1_CYCLE_BYTES, Limit, Speed, atomics_on_a_line};
@@ -28,7 +28,7 @@ impl From<Finding> for Draft<'_> {
 }
 
 impl<'a> Draft<'a> {
-    pub fn new(finding: Finding, ailment: Ailment, worst: &'a warptally_model::SiteTraffic, excess: u64) -> Self {
+    pub fn new(finding: Finding, ailment: Ailment, worst: &'a SiteTraffic, excess: u64) -> Self {
         Self { finding: finding.at(Some(&worst.site)), symptom: Some(Symptom { ailment, worst, excess }) }
     }
 }

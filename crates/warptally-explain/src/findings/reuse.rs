@@ -1,7 +1,7 @@
 //! Data that crosses from L2 to L1 more than once.
 
 use warptally_core::Kind;
-use warptally_model::{Ailment, Prediction, Replay};
+use warptally_model::{Ailment, BufferTraffic, Prediction, Replay};
 
 use super::access::Accesses;
 use super::advice::Draft;
@@ -21,7 +21,7 @@ pub(super) fn findings<'a>(
 ) -> Vec<Draft<'a>> {
     let all: u64 = prediction.sites.iter().map(|line| line.l2_bytes.expected).sum();
     let is_pressed = Speed::of(&Evidence { measured: None, judgement: None, ..*evidence }).is_pressed(Tier::L2);
-    let finding = |(index, traffic): (usize, &warptally_model::BufferTraffic)| {
+    let finding = |(index, traffic): (usize, &BufferTraffic)| {
         let lines = prediction.sites.iter().filter(|line| line.buffer == Some(index) && line.op.kind == Kind::Load);
         let loads: Accesses = lines.collect();
         let (read, distinct) =

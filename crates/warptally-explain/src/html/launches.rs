@@ -3,9 +3,9 @@
 use std::cmp::Reverse;
 
 use super::{class, escape};
-use crate::Explanation;
 use crate::speed::Speed;
 use crate::units::time;
+use crate::{Explanation, Verdict};
 
 /// A C++ name can have thousands.
 const NAME_CHARS: usize = 90;
@@ -15,7 +15,7 @@ pub(super) fn table(explanations: &[Explanation]) -> String {
     let row = |(index, explanation): (usize, &Explanation)| {
         let ((headline, verdict), speed) = (explanation.headline(), Speed::of(&explanation.evidence));
         let least = speed.floors.first().map(|it| it.1).filter(|_| explanation.evidence.prediction.is_some());
-        let remedies = explanation.findings.iter().filter(|it| it.verdict == crate::Verdict::Fix);
+        let remedies = explanation.findings.iter().filter(|it| it.verdict == Verdict::Fix);
         let saved = remedies.filter_map(|it| Some(it.remedy.as_ref()?.seconds_saved)).fold(0.0, f64::max);
         let duration = match (speed.duration, least) {
             (Some(duration), _) => format!("{} <small>{}</small>", time(duration), explanation.seen()),

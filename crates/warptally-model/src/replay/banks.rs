@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use warptally_core::{Access, BlockTrace, Change, Kind, Op, Resources, Site, SiteId, Space, WARP_SIZE, lanes};
 
 use super::Replay;
@@ -11,6 +11,7 @@ use super::excerpt::{Excerpt, SHORT};
 use super::rewrite::{move_lanes, shape_id};
 use super::trial::Candidate;
 use crate::SiteTraffic;
+use crate::hash::fraction;
 use crate::request::{Cost, Count, Sorted};
 
 /// One turn through the banks.
@@ -208,7 +209,7 @@ fn thinned(requests: &[&Request]) -> Vec<Request> {
     let bounds = Vec::from_iter(requests.iter().map(|it| (total += it.weight, total).1));
     let pick = |nth: usize| {
         // Evenly spaced picks could fall into step with a loop.
-        let at = (nth as f64 + crate::hash::fraction(nth as u64)) / SCORED as f64 * total;
+        let at = (nth as f64 + fraction(nth as u64)) / SCORED as f64 * total;
         let request = requests[bounds.partition_point(|&bound| bound < at).min(requests.len() - 1)];
         Request { weight: total / SCORED as f64, ..request.clone() }
     };
@@ -218,7 +219,7 @@ fn thinned(requests: &[&Request]) -> Vec<Request> {
 /// Machine code does not say where an array ends, but no instruction goes from one array to another.
 fn arrays(whole: &BlockTrace, excerpt: &Excerpt) -> Vec<Range<u64>> {
     let mut spans = FxHashMap::<SiteId, Range<u64>>::default();
-    let mut seen = rustc_hash::FxHashSet::default();
+    let mut seen = FxHashSet::default();
     for (number, trace) in std::iter::once(whole).chain(&excerpt.traces).enumerate() {
         let accesses = trace.warps.iter().flat_map(|warp| warp.all_in(Space::Shared));
         for access in accesses.take(1 << 16).filter(|&access| seen.insert((number, access))) {

@@ -218,12 +218,14 @@ pub struct Excerpt {
 }
 
 /// What a change makes of one group of the launch's accesses.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Counted {
     /// Before and after.
     pub requests: [f64; 2],
     /// Sectors or wavefronts, likewise.
     pub units: [f64; 2],
+    /// How many more of them are then beyond the ideal.
+    pub added_excess: f64,
     /// For each instruction, the request that is then furthest from ideal, and by how much.
     pub examples: Vec<(SiteId, u64, LaneOffsets)>,
 }
@@ -269,7 +271,8 @@ impl Excerpt {
                 Some((row.site, worst.excess, LaneOffsets { width: row.op.width, offsets: worst.offsets.into() }))
             });
             let units = [all, changed].map(|sums| sums.ideal + sums.excess);
-            (group, Counted { requests: [all.requests, changed.requests], units, examples: examples.collect() })
+            let (requests, added_excess) = ([all.requests, changed.requests], (changed.excess - all.excess).max(0.0));
+            (group, Counted { requests, units, added_excess, examples: examples.collect() })
         };
         self.before.keys().chain(after.keys()).collect::<BTreeSet<_>>().into_iter().map(counted).collect()
     }

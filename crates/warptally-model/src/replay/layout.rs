@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use warptally_core::{Access, BlockTrace, Change, Kind, Resources, SECTOR_BYTES, Space, lanes};
+use warptally_core::{Access, BlockTrace, Change, Kind, Resources, SECTOR_BYTES, Shape, Space, lanes};
 
 use super::excerpt::{SHORT, TracedBlocks, buffer_of};
 use super::trial::Candidate;
@@ -174,9 +174,7 @@ fn by_columns(replay: &Replay, buffer: usize, Spacing { pitch, piece }: Spacing)
 /// The bytes side by side that one lane of a line goes through, with those of the buffer's other lines of its kind.
 fn own_run(blocks: &TracedBlocks, line: &SiteTraffic) -> u64 {
     let run = |trace: &BlockTrace, accesses: &[Access]| {
-        let first = accesses
-            .iter()
-            .find(|access| blocks.is_of(access, line) && access.shape != warptally_core::Shape::Stride(0))?;
+        let first = accesses.iter().find(|access| blocks.is_of(access, line) && access.shape != Shape::Stride(0))?;
         // A middle lane's data is seldom that of a broadcast as well.
         let lane = lanes(first.mask).nth(first.mask.count_ones() as usize / 2)?;
         let own = accesses

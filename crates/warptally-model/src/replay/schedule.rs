@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
-use warptally_core::{Access, BlockTrace, Change, Dim3, Fill, Kind, Launch, SECTOR_BYTES, Space, WARP_SIZE};
+use warptally_core::{Access, BlockTrace, Buffer, Change, Dim3, Fill, Kind, Launch, SECTOR_BYTES, Space, WARP_SIZE};
 
 use super::excerpt::{SHORT, TracedBlocks};
 use super::layout::Spacing;
@@ -15,8 +15,6 @@ use crate::SiteTraffic;
 
 /// Another layout of threads must take away this share of all the kernel's excess sectors.
 const ENOUGH: f64 = 0.6;
-/// Each sector that is written goes on to L2, which is about this many times slower than L1.
-const L2_SLOWNESS: f64 = 4.0;
 /// Merged blocks must still have one thread for every so many that the GPU can hold.
 const LEAST_FILL: u64 = 10;
 /// Sorting more indices than this would take longer than the prediction.
@@ -60,9 +58,9 @@ pub fn thread_layout(replay: &Replay) -> Option<Candidate> {
         Some(candidate)
     };
     let helps = |it: &Candidate| {
-        let writes = it.counts.iter().filter(|(group, _)| group.space == Space::Global && group.kind != Kind::Load);
-        let added: f64 = writes.map(|(_, it)| (it.units[1] - it.units[0]).max(0.0) * SECTOR_BYTES as f64).sum();
-        it.on_chip_bytes_saved() - L2_SLOWNESS * added >= ENOUGH * excess
+        // A stride that only moves to another access is not mended.
+        let added: f64 = it.counts.values().map(|it| it.added_excess * SECTOR_BYTES as f64).sum();
+        it.on_chip_bytes_saved() >= ENOUGH * excess && added <= 0.05 * excess
     };
     let candidates = shapes.into_iter().flatten().filter_map(candidate).filter(helps);
     candidates.reduce(
@@ -185,7 +183,7 @@ fn sorting(replay: &Replay, worst: &SiteTraffic) -> Option<Candidate> {
     Some(candidate)
 }
 
-fn sorted<T: bytemuck::Pod + Ord>(buffer: &warptally_core::Buffer) -> Vec<u8> {
+fn sorted<T: bytemuck::Pod + Ord>(buffer: &Buffer) -> Vec<u8> {
     let mut values = vec![T::zeroed(); buffer.len as usize];
     buffer.fill.write(buffer.element, 0, bytemuck::cast_slice_mut(&mut values));
     values.sort_unstable();

@@ -2,7 +2,7 @@
 
 use std::ops::Add;
 
-use warptally_core::{Change, Kind, LaneOffsets, Launch, Measure, Placement, SECTOR_BYTES, Site, Space};
+use warptally_core::{Change, Counter, Kind, LaneOffsets, Launch, Measure, Placement, SECTOR_BYTES, Site, Space};
 
 use super::excerpt::{Counted, Counts};
 use super::{Ailment, Group, Replay, Symptom};
@@ -110,7 +110,7 @@ impl Candidate {
     pub fn without_local(prediction: &Prediction) -> Self {
         let lines = || prediction.sites.iter().filter(|line| line.op.space == Space::Local);
         let gone = |count: fn(&SiteTraffic) -> u64| [lines().map(count).sum::<u64>() as f64, 0.0];
-        let counted = Counted { requests: gone(|it| it.requests), units: gone(|it| it.sectors), examples: Vec::new() };
+        let counted = Counted { requests: gone(|it| it.requests), units: gone(|it| it.sectors), ..Counted::default() };
         Self::new(Change::Registers, None, [(Group::new(Space::Local, None, Kind::Load), counted)].into())
     }
 
@@ -189,8 +189,7 @@ impl Replay<'_> {
         if matches!(candidate.change, Change::Sort { .. }) {
             for (side, prediction) in [own, &after].into_iter().enumerate() {
                 for line in &prediction.sites {
-                    let empty = Counted { requests: [0.0; 2], units: [0.0; 2], examples: Vec::new() };
-                    let counted = candidate.counts.entry(Group::of(line)).or_insert(empty);
+                    let counted = candidate.counts.entry(Group::of(line)).or_default();
                     counted.requests[side] += line.requests as f64;
                     counted.units[side] += (line.sectors + line.wavefronts) as f64;
                 }
@@ -238,7 +237,7 @@ impl Replay<'_> {
             let lines = self.prediction.sites.iter().filter(|line| line.op.space == Space::Local);
             saving.l2_bytes += lines.clone().map(|line| line.l2_bytes.expected as f64).sum::<f64>();
             let in_buffers = (0..self.launch.buffers.len()).map(|buffer| PastL1::of(self.prediction, buffer).dram);
-            let counters = [warptally_core::Counter::DramReadBytes, warptally_core::Counter::DramWriteBytes];
+            let counters = [Counter::DramReadBytes, Counter::DramWriteBytes];
             let all = counters.iter().filter_map(|it| self.prediction.counters.get(it)).map(|it| it.expected as f64);
             saving.dram_bytes += (all.sum::<f64>() - in_buffers.sum::<f64>()).max(0.0);
         }
