@@ -64,6 +64,8 @@ pub fn read(bytes: &[u8], mark: Option<DecimalMark>) -> Result<Vec<ProfiledLaunc
     }
     // Text that was copied from a web page has no-break spaces.
     let text = encoding_rs::UTF_8.decode(bytes).0.replace('\u{a0}', " ");
+    // A terminal's log has colour codes.
+    let text = if text.contains("\u{1b}[") { anstream::adapter::strip_str(&text).to_string() } else { text };
     // A profiler's progress ends in a bare carriage return.
     let lines = text.lines().zip(1..).flat_map(|(line, number)| line.split('\r').map(move |part| (number, part)));
     let ranks = log_prefix::by_rank(lines.map(|(number, line)| (number, line.trim_end_matches(' '))));

@@ -33,5 +33,5 @@ pub use plan::Plan;
 pub use predict::{Options, UNMEASURED_COUNTS, predict};
 pub use prediction::{BufferTraffic, Coverage, Estimate, Example, Ledger, Prediction, SiteTraffic, Unsure};
 pub use profile::{Profile, ProfileError};
-pub use replay::{Ailment, Replay, Rerun, Saving, Symptom, Trial};
+pub use replay::{Ailment, Replay, Replayed, Rerun, Saving, Symptom, Trial};
 pub use survey::blocks_run;

@@ -129,6 +129,7 @@ pub fn predict(
         occupancy: occupancies[0],
         local_memory: survey.local,
         plan: survey.plan,
+        replayed: Default::default(),
     })
 }
 

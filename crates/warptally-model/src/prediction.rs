@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use warptally_core::{Counter, Dim3, Flops, Op, Resources, Site, WARP_SIZE};
 
-use crate::{Doubts, LocalMemory, Occupancy, Plan};
+use crate::{Doubts, LocalMemory, Occupancy, Plan, Replayed};
 
 /// An expected value and the range in which a measurement must lie. An exact count has all three equal.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -45,6 +45,7 @@ pub struct Prediction {
     pub plan: Plan,
     pub occupancy: Occupancy,
     pub local_memory: LocalMemory,
+    pub replayed: Replayed,
 }
 
 /// How much of the launch was run. If that is not all of it, the figures are extrapolated.

@@ -159,11 +159,6 @@ impl Analysis {
         let mut report = CaseReport::new(name);
         if let Some(modelled) = &self.modelled {
             report.set_prediction(&modelled.case.launch, &modelled.prediction);
-            for counter in [Counter::L1HitRate, Counter::L2HitRate] {
-                if let Some(rate) = self.profile.as_ref().and_then(|it| modelled.prediction.hit_rate(counter, it)) {
-                    report.counter(counter.name()).model = Some(rate);
-                }
-            }
             for (counter, estimate) in modelled.source.iter().flat_map(|source| &source.counters) {
                 report.counter(counter.name()).source = Some(estimate.expected);
             }

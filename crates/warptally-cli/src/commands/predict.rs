@@ -2,14 +2,14 @@
 
 use std::rc::Rc;
 
-use warptally_core::CheckId;
+use warptally_core::{CheckId, Counter};
 use warptally_model::Profile;
 use warptally_verify::report::{CaseReport, Check, Command, Outcome, Report};
 use warptally_verify::{Analysis, Depth, Request};
 
 use crate::cuda::Purpose;
 use crate::error::Result;
-use crate::findings::findings;
+use crate::findings::{evidence, findings};
 use crate::home::Home;
 use crate::output::Output;
 use crate::progress::Progress;
@@ -67,6 +67,11 @@ pub fn run(home: &Home, args: Args) -> Result<Outcome> {
                 Err(check) => Analysis { checks: vec![check], ..Analysis::default() },
             };
             let mut case = analysis.report(name);
+            for counter in [Counter::L1HitRate, Counter::L2HitRate] {
+                if let Some(rate) = evidence(&analysis).estimate(counter) {
+                    case.counter(counter.name()).model = Some(rate);
+                }
+            }
             case.add_findings(&findings(&analysis));
             report.cases.push(case);
         }

@@ -24,6 +24,7 @@ fn encodings_delimiters_and_program_output_change_nothing() {
         format!("\u{feff}{}", plain.replace('\n', "\r\n")),
         format!("kernel, \"warming up\n{}", plain.replace('\n', "\n==PROF== 50%, 1, 2, 3, 4\nstep, 1, 2, 3, 4, 5\n\n")),
         plain.replace("\",\"", "\"\t\""),
+        plain.replace("dram__bytes_read.sum", "\u{1b}[32mdram__bytes_read.sum\u{1b}[0m"),
         german.replace("\",\"", ";").replace('"', ""),
         german,
     ];

@@ -27,7 +27,9 @@ impl Replay<'_> {
                     launch.buffers[buffer].len += launch.buffers[buffer].len.div_ceil(row_bytes) * pad_bytes;
                 }
                 // Its arrays are rounded up.
-                (Change::Split { record_bytes, .. }, &Some(buffer)) => launch.buffers[buffer].len += 256 * record_bytes,
+                (Change::Split { record_bytes, .. }, &Some(buffer)) => {
+                    launch.buffers[buffer].len += rewrite::ARRAY_ALIGNMENT * record_bytes
+                }
                 (Change::Transpose { row_bytes: more, .. } | Change::Align { shift_bytes: more }, &Some(buffer)) => {
                     launch.buffers[buffer].len += more;
                 }

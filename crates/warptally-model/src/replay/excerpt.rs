@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use warptally_core::{
-    Access, BlockTrace, Dim3, Kind, LaneOffsets, Launch, SECTOR_BYTES, Shape, Site, SiteId, Space, Sync, lanes, locate,
+    Access, BlockTrace, Dim3, Kind, LaneOffsets, Launch, Repeat, SECTOR_BYTES, Shape, Site, SiteId, Space, Sync, lanes,
+    locate,
 };
 
 use super::{Group, Replay};
@@ -145,23 +146,25 @@ pub fn buffer_of(access: &Access) -> Option<usize> {
     (access.op.space == Space::Global).then(|| locate(access.base).0)
 }
 
+/// Counts one more, and gives the count before.
+pub fn next(count: &mut usize) -> usize {
+    std::mem::replace(count, *count + 1)
+}
+
 fn shortened(trace: &BlockTrace, quota: usize, wanted: impl Fn(&Access) -> bool) -> BlockTrace {
     let mut short = BlockTrace::default();
     short.reset(trace.warps.len());
     let mut offsets = FxHashMap::default();
     for (warp, kept) in trace.warps.iter().zip(&mut short.warps) {
         let (mut seen, mut syncs) = (FxHashMap::<SiteId, usize>::default(), warp.syncs.iter().peekable());
-        let late = warp.repeats.iter().flat_map(|repeat| repeat.accesses().take(quota.min(SHORT)));
+        let mut repeated = FxHashMap::<SiteId, usize>::default();
+        let is_early = |repeat: &&Repeat| next(repeated.entry(repeat.first.site).or_default()) < quota.min(SHORT);
+        let late = warp.repeats.iter().filter(is_early).flat_map(|repeat| repeat.accesses().take(quota.min(SHORT)));
         for (position, mut access) in warp.accesses.iter().copied().chain(late).enumerate() {
             while let Some(sync) = syncs.next_if(|sync| sync.before as usize <= position) {
                 kept.syncs.push(Sync { before: kept.accesses.len() as u32, ..*sync });
             }
-            if !wanted(&access) {
-                continue;
-            }
-            let times = seen.entry(access.site).or_default();
-            *times += 1;
-            if *times > quota {
+            if !wanted(&access) || next(seen.entry(access.site).or_default()) >= quota {
                 continue;
             }
             if let Shape::Offsets(index) = &mut access.shape {

@@ -11,6 +11,8 @@ use crate::SiteTraffic;
 
 /// Lanes that lie further apart than this are taken to be in rows of a matrix, and not in records.
 const RECORD_BYTES: u64 = 64;
+/// Pieces that lie further apart than this are not fields of one record.
+const MAX_RECORD_BYTES: u64 = 1 << 20;
 /// The simplest change that takes away this share of the waste is chosen.
 const ENOUGH: f64 = 0.6;
 /// What a block may take of shared memory without asking for more.
@@ -166,7 +168,7 @@ fn by_columns(replay: &Replay, buffer: usize, Spacing { pitch, piece }: Spacing)
     let field_bytes = piece.max(widest);
     (pitch % widest == 0 && field_bytes % widest == 0 && pitch > field_bytes).then_some(())?;
     match pitch <= RECORD_BYTES || is_sparse {
-        true => Some(Change::Split { record_bytes: pitch, field_bytes }),
+        true => (pitch <= MAX_RECORD_BYTES).then_some(Change::Split { record_bytes: pitch, field_bytes }),
         false => (piece == widest).then_some(Change::Transpose { row_bytes: pitch, element_bytes: widest }),
     }
 }

@@ -13,8 +13,10 @@ mod schedule;
 mod trial;
 
 use std::cell::OnceCell;
+use std::collections::BTreeMap;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use warptally_core::{Change, Executor, Kind, Launch, Measure, Space};
+use warptally_core::{Change, Executor, Kind, Launch, Measure, Site, Space};
 
 use self::excerpt::{Excerpt, TracedBlocks};
 use self::trial::Candidate;
@@ -33,7 +35,7 @@ pub trait Rerun {
     fn may_use_warps(&self) -> bool;
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Ailment {
     BankConflicts,
     /// Requests take more sectors than their bytes fill.
@@ -71,6 +73,24 @@ impl Symptom<'_> {
     }
 }
 
+/// What replays of a prediction have found. An export may have a thousand launches of one case.
+#[derive(Debug, Default)]
+pub struct Replayed(Mutex<Answers>);
+
+#[derive(Debug, Default)]
+struct Answers {
+    trials: BTreeMap<Vec<(Ailment, Site, Group)>, Vec<Vec<Trial>>>,
+    block_bytes: BTreeMap<usize, Option<u64>>,
+    has_local_variable: Option<bool>,
+}
+
+impl Clone for Replayed {
+    /// A copy of a prediction may be changed.
+    fn clone(&self) -> Self {
+        Self::default()
+    }
+}
+
 pub struct Replay<'a> {
     rerun: &'a dyn Rerun,
     launch: &'a Launch,
@@ -86,6 +106,15 @@ impl<'a> Replay<'a> {
 
     /// For each symptom, the changes that take away a third of it or more, the simplest first.
     pub fn trials(&self, symptoms: &[Symptom]) -> Vec<Vec<Trial>> {
+        let question = symptoms.iter().map(|it| (it.ailment, it.worst.site.clone(), Group::of(it.worst)));
+        self.answers().trials.entry(question.collect()).or_insert_with(|| self.search(symptoms)).clone()
+    }
+
+    fn answers(&self) -> MutexGuard<'a, Answers> {
+        self.prediction.replayed.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn search(&self, symptoms: &[Symptom]) -> Vec<Vec<Trial>> {
         let mut candidates: Vec<Candidate> = Vec::new();
         let is_scattered = |symptom: &Symptom| symptom.ailment == Ailment::Scattered;
         candidates.extend(symptoms.iter().any(is_scattered).then(|| schedule::thread_layout(self)).flatten());
@@ -128,12 +157,12 @@ impl<'a> Replay<'a> {
 
     /// The bytes in the distinct sectors of a buffer that an average block loads. `None` if its blocks are too long.
     pub fn block_bytes(&self, buffer: usize) -> Option<u64> {
-        self.blocks().loaded_bytes(buffer)
+        *self.answers().block_bytes.entry(buffer).or_insert_with(|| self.blocks().loaded_bytes(buffer))
     }
 
     /// Whether all that local memory holds is a few words, each of which has a fixed place and changes again and again.
     pub fn has_local_variable(&self) -> bool {
-        self.blocks().has_local_variable()
+        *self.answers().has_local_variable.get_or_insert_with(|| self.blocks().has_local_variable())
     }
 
     fn blocks(&self) -> &TracedBlocks {

@@ -7,12 +7,12 @@ use warptally_core::{
 };
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::excerpt::buffer_of;
+use super::excerpt::{buffer_of, next};
 
 /// What a tile may take of shared memory.
 const TILE_BYTES: usize = 32 << 10;
 /// The arrays that a record's fields go to each start at a multiple of this many elements.
-const ARRAY_ALIGNMENT: u64 = 256;
+pub const ARRAY_ALIGNMENT: u64 = 256;
 
 /// A warp, and a position among its accesses.
 type Position = (usize, usize);
@@ -39,7 +39,7 @@ pub fn apply(change: &Change, buffer: usize, launch: &Launch, trace: &mut BlockT
 }
 
 /// Where each byte of a buffer goes, for a change of its layout.
-pub fn new_offsets(change: &Change, buffer: usize, launch: &Launch) -> Option<Box<dyn Fn(u64) -> u64>> {
+fn new_offsets(change: &Change, buffer: usize, launch: &Launch) -> Option<Box<dyn Fn(u64) -> u64>> {
     let fields = launch.args.iter().flat_map(|arg| arg.fields());
     let pointers = fields.filter_map(|field| match *field.value {
         Value::Pointer { buffer: own, offset } if own == buffer => Some(offset),
@@ -195,10 +195,6 @@ fn in_address_order(trace: &mut BlockTrace, buffer: usize, is_tiled: bool) -> Ed
         }
     }
     edits
-}
-
-fn next(count: &mut usize) -> usize {
-    std::mem::replace(count, *count + 1)
 }
 
 fn in_shared(access: Access) -> Access {

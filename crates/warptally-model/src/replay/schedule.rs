@@ -36,7 +36,7 @@ pub fn thread_layout(replay: &Replay) -> Option<Candidate> {
     ];
 
     let own = blocks.excerpt(prediction, SHORT / 4, |_| true);
-    let excess: u64 = prediction.sites.iter().map(|line| line.sectors - line.ideal_sectors).sum();
+    let excess: u64 = prediction.sites.iter().map(|line| line.sectors.saturating_sub(line.ideal_sectors)).sum();
     let excess = (excess * SECTOR_BYTES) as f64;
     let candidate = |(shape, is_swapped): (Dim3, bool)| {
         let cover = |blocks: u32, old: u32, new: u32| {
