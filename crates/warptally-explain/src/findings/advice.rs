@@ -128,6 +128,7 @@ impl<'a> Floors<'a> {
             _ if after > 1.02 * before => return self.without_remedy(finding, symptom),
             // What a sort costs is not in the model.
             Change::Sort { .. } if pays => Verdict::Open,
+            Change::Sort { .. } => Verdict::Expected,
             _ if (pays || pays_together) && !is_lost => Verdict::Fix,
             // Local memory also adds latency, which no floor shows.
             _ if pays || self.may_pay(&own) || symptom.ailment == Ailment::Local => Verdict::Open,
@@ -170,7 +171,7 @@ impl<'a> Floors<'a> {
         judged(Finding { remedy: Some(remedy), advice, ..finding }, verdict)
     }
 
-    /// With nothing to do, it is open at most: if the waste weighs on the kernel's time.
+    /// With nothing to do, it is open at most: if the kernel would be faster without the waste.
     fn without_remedy(&self, finding: Finding, symptom: &Symptom) -> Finding {
         let (excess, worst) = (symptom.excess as f64, symptom.worst);
         let in_dram = (finding.dram_read + finding.dram_write).max(0) as f64;
@@ -188,11 +189,12 @@ impl<'a> Floors<'a> {
         let (change, buffer) = (Change::CombineAtomics, worst.buffer.filter(|_| symptom.ailment == Ailment::Contended));
         let cure =
             Trial { change, buffer, before: 1, after: 0, saving, example: None, array_line: None, blocks_per_sm: None };
-        let weighs = self.may_pay(&[&cure]) || symptom.ailment == Ailment::Local;
-        let is_bound = self.least(&[&cure]) <= (1.0 - PAYS) * self.least(&[]);
         let finding = Finding { advice: String::new(), ..finding };
-        let finding = judged(finding, if weighs || is_bound { Verdict::Open } else { Verdict::Expected });
-        if is_bound { finding.costing(Some(true)) } else { finding }
+        match self.least(&[&cure]) <= (1.0 - PAYS) * self.least(&[]) {
+            true => judged(finding, Verdict::Open).costing(Some(true)),
+            false if symptom.ailment == Ailment::Local => judged(finding, Verdict::Open),
+            false => judged(finding, Verdict::Expected),
+        }
     }
 }
 

@@ -15,6 +15,7 @@ const RECORD_BYTES: u64 = 64;
 const MAX_RECORD_BYTES: u64 = 1 << 20;
 /// The simplest change that takes away this share of the waste is chosen.
 const ENOUGH: f64 = 0.6;
+const LEAST_THREADS: u64 = 512;
 /// What a block may take of shared memory without asking for more.
 const SHARED_BYTES: u64 = 48 << 10;
 
@@ -92,7 +93,8 @@ pub fn alignment(replay: &Replay, symptom: &Symptom) -> Option<Candidate> {
 /// Only atomics whose result is unused can be put off.
 pub fn combining(replay: &Replay, worst: &SiteTraffic) -> Option<Candidate> {
     let (buffer, blocks) = (worst.buffer?, replay.blocks());
-    let fits = replay.prediction.buffers[buffer].needed_write_bytes <= free_shared_bytes(replay);
+    let taken = u64::from(replay.prediction.resources.static_shared) + u64::from(replay.launch.dynamic_shared);
+    let fits = taken + replay.prediction.buffers[buffer].needed_write_bytes <= SHARED_BYTES;
     (fits && blocks.is_brief(buffer) && replay.lines_of(buffer).all(|line| line.op.kind == Kind::Reduction)).then(
         || replay.count(&blocks.excerpt_of(replay.prediction, buffer, usize::MAX), buffer, Change::CombineAtomics),
     )
@@ -101,22 +103,22 @@ pub fn combining(replay: &Replay, worst: &SiteTraffic) -> Option<Candidate> {
 /// For a block that comes back to its own data after the caches have dropped it.
 pub fn keeping(replay: &Replay, worst: &SiteTraffic) -> Option<Candidate> {
     let (buffer, blocks, own) = (worst.buffer?, replay.blocks(), replay.prediction);
-    let shared_bytes = blocks.loaded_bytes(buffer).filter(|&bytes| bytes <= free_shared_bytes(replay))?;
+    let shared_bytes = blocks.loaded_bytes(buffer)?;
+    let static_shared = own.resources.static_shared.checked_add(shared_bytes.try_into().ok()?)?;
+    let (resources, profile) = (Resources { static_shared, ..own.resources }, replay.rerun.profile());
+    profile.check(replay.launch, resources).ok()?;
+    let resident = profile.occupancy(replay.launch, resources).blocks_per_sm;
+    // With few threads left on an SM, latency would cost more than the traffic saves.
+    let threads = u64::from(resident) * replay.launch.block.count();
+    (resident == own.occupancy.blocks_per_sm || resident > 1 && threads >= LEAST_THREADS).then_some(())?;
     let comes_back =
         own.buffers[buffer].l2_read_bytes.expected as f64 >= 1.4 * shared_bytes as f64 * own.coverage.blocks as f64;
     let is_regular = |line: &SiteTraffic| line.op.kind == Kind::Load && line.sectors <= 2 * line.ideal_sectors;
     (comes_back && replay.lines_of(buffer).all(is_regular)).then_some(())?;
     let mut candidate =
         replay.count(&blocks.excerpt_of(own, buffer, usize::MAX), buffer, Change::Keep { shared_bytes });
-    let resources = Resources { static_shared: own.resources.static_shared + shared_bytes as u32, ..own.resources };
-    let resident = replay.rerun.profile().occupancy(replay.launch, resources).blocks_per_sm;
     candidate.blocks_per_sm = (resident < own.occupancy.blocks_per_sm).then_some(resident);
     Some(candidate)
-}
-
-fn free_shared_bytes(replay: &Replay) -> u64 {
-    let taken = u64::from(replay.prediction.resources.static_shared) + u64::from(replay.launch.dynamic_shared);
-    SHARED_BYTES.saturating_sub(taken)
 }
 
 fn has_unused_bytes(replay: &Replay, buffer: usize) -> bool {
