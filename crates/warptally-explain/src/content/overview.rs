@@ -91,13 +91,14 @@ fn modelled_occupancy(evidence: &Evidence) -> Option<String> {
         format!(", of {} threads each", launch.block.count())
     };
     let mut text = format!(
-        "Occupancy can reach {}: an SM holds {blocks} {}{cause}.",
+        "Theoretical occupancy is {}: an SM holds {blocks} {}{cause}.",
         percent(share, 1.0),
         if blocks == 1 { "block" } else { "blocks" }
     );
     let (all, wave) = (launch.grid.count(), prediction.occupancy.wave);
     if all * 10 < wave * 9 {
-        text += &format!(" The GPU holds {}, and the grid has only {}.", count(wave), count(all));
+        let reached = percent(share * all as f64, wave as f64);
+        text += &format!(" A grid of {} reaches only {reached}.", count(all));
     }
     Some(text)
 }

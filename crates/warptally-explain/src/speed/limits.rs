@@ -112,6 +112,9 @@ impl Speed {
         let in_use = |limit: Limit| evidence.profile.map_or(1.0, |profile| limit.share_in_use(evidence, profile));
         let floors = floors.chain(modelled_floors(evidence).into_iter().filter(|_| trusts_addresses));
         let mut floors = Vec::from_iter(floors.map(|(limit, floor)| (limit, floor / in_use(limit))));
+        // Every FLOP is in an instruction, so that limit says more only if other instructions add much.
+        let arithmetic = floors.iter().find(|it| it.0 == Limit::Arithmetic).map_or(0.0, |it| it.1);
+        floors.retain(|&(limit, floor)| limit != Limit::Issue || floor > 1.25 * arithmetic);
         floors.sort_by(|a, b| b.1.total_cmp(&a.1));
         floors
     }
