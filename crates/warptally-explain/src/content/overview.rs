@@ -98,7 +98,7 @@ fn modelled_occupancy(evidence: &Evidence) -> Option<String> {
     let (all, wave) = (launch.grid.count(), prediction.occupancy.wave);
     if all * 10 < wave * 9 {
         let reached = percent(share * all as f64, wave as f64);
-        text += &format!(" A grid of {} reaches only {reached}.", count(all));
+        text += &format!(" With {} in the grid, it reaches only {reached}.", count(all));
     }
     Some(text)
 }

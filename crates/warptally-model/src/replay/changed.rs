@@ -86,6 +86,10 @@ impl Executor for Changed<'_> {
         self.inner.is_machine_code()
     }
 
+    fn is_prompt(&self, site: SiteId) -> Option<bool> {
+        self.inner.is_prompt(site)
+    }
+
     fn classes(&self) -> Option<Vec<BlockBox>> {
         self.old_block(Dim3::default()).is_none().then(|| self.inner.classes()).flatten()
     }

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use warptally_core::{
-    Access, BlockTrace, Dim3, Kind, LaneOffsets, Launch, Repeat, SECTOR_BYTES, Shape, Site, SiteId, Space, Sync, lanes,
-    locate,
+    Access, BlockTrace, Dim3, Executor, Kind, LaneOffsets, Launch, Repeat, Resources, SECTOR_BYTES, Shape, Site,
+    SiteId, Space, Sync, Worker, lanes, locate,
 };
 
 use super::{Group, Replay};
@@ -92,7 +92,8 @@ impl TracedBlocks {
         let (_, trace) = self.traces.first().filter(|_| self.is_brief(buffer))?;
         let loads = trace.warps.iter().flat_map(|warp| &warp.accesses);
         let mut sectors = FxHashSet::default();
-        for load in loads.filter(|it| it.op.kind == Kind::Load && buffer_of(it) == Some(buffer)) {
+        for load in loads.filter(|it| it.op.kind == Kind::Load && !it.op.is_prefetch() && buffer_of(it) == Some(buffer))
+        {
             let mut last = u64::MAX;
             let own = lanes(load.mask).map(|lane| trace.address(load, lane) / SECTOR_BYTES);
             sectors.extend(own.filter(|&sector| std::mem::replace(&mut last, sector) != sector));
@@ -164,7 +165,7 @@ fn shortened(trace: &BlockTrace, quota: usize, wanted: impl Fn(&Access) -> bool)
             while let Some(sync) = syncs.next_if(|sync| sync.before as usize <= position) {
                 kept.syncs.push(Sync { before: kept.accesses.len() as u32, ..*sync });
             }
-            if !wanted(&access) || next(seen.entry(access.site).or_default()) >= quota {
+            if access.op.is_prefetch() || !wanted(&access) || next(seen.entry(access.site).or_default()) >= quota {
                 continue;
             }
             if let Shape::Offsets(index) = &mut access.shape {
@@ -180,9 +181,31 @@ fn shortened(trace: &BlockTrace, quota: usize, wanted: impl Fn(&Access) -> bool)
 }
 
 fn count(traces: &[BlockTrace], buffers: usize) -> Tally {
-    let mut counter = BlockCounter::new(CountOptions { buffers, footprints: None, sampler: None, local: false });
+    let options = CountOptions { executor: &NoCode, buffers, footprints: None, sampler: None, local: false };
+    let mut counter = BlockCounter::new(options);
     (0..).zip(traces).for_each(|(block, trace)| _ = counter.count(block, trace, &mut Vec::new()));
     counter.take()
+}
+
+/// Counts at L1 need the traces alone, which outlive the executor that made them.
+struct NoCode;
+
+impl Executor for NoCode {
+    fn worker(&self) -> Box<dyn Worker + '_> {
+        unreachable!("counting runs no block")
+    }
+
+    fn site(&self, _: SiteId) -> Site {
+        Site::default()
+    }
+
+    fn blocks_interact(&self) -> bool {
+        false
+    }
+
+    fn resources(&self) -> Resources {
+        Resources::default()
+    }
 }
 
 /// Sectors or wavefronts.

@@ -77,9 +77,12 @@ impl Symptom<'_> {
 #[derive(Debug, Default)]
 pub struct Replayed(Mutex<Answers>);
 
+/// What tells some symptoms from others.
+type Question = Vec<(Ailment, Site, Group)>;
+
 #[derive(Debug, Default)]
 struct Answers {
-    trials: BTreeMap<Vec<(Ailment, Site, Group)>, Vec<Vec<Trial>>>,
+    trials: BTreeMap<Question, Vec<Vec<Trial>>>,
     block_bytes: BTreeMap<usize, Option<u64>>,
     has_local_variable: Option<bool>,
 }
