@@ -55,11 +55,13 @@ pub enum Change {
     BlockOrder {
         strip: u32,
     },
-    /// One block does the work of so many `blocks`, which lie `distance` apart along an axis of the grid.
+    /// One block does the work of so many `blocks`, which lie `distance` apart along an axis of the grid. It has so
+    /// many `threads`.
     MergeBlocks {
         axis: char,
         distance: u32,
         blocks: u32,
+        threads: u32,
     },
     /// Each block loads its part of a buffer once, into shared memory.
     Keep {

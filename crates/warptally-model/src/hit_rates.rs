@@ -7,6 +7,9 @@ use crate::{Estimate, Prediction, Profile, SiteTraffic};
 /// The points by which either rate may be off beyond its parts' ranges: other clients, and counts from separate passes.
 const SLACK: f64 = 3.0;
 
+/// A store to a line that L1 holds in part can count as a hit too. On an H100 that doubled the hits of misaligned stores.
+const LINE_HITS: f64 = 3.0;
+
 /// Expected, least and most.
 type Range = [f64; 3];
 
@@ -44,13 +47,14 @@ impl Prediction {
             let distinct = (buffer.needed_write_bytes + buffer.ledger.write_padding) as f64 / SECTOR_BYTES as f64;
             let loaded = (buffer.needed_read_bytes as f64 / buffer.needed_write_bytes.max(1) as f64).min(1.0);
             let again = (stored - distinct * (1.0 - loaded)).max(0.0);
-            (likely, possible) = (likely + again, possible + again);
+            (likely, possible) = (likely + again, possible + stored.min(LINE_HITS * again));
         }
         let rate = |missed: f64, stores: f64| ((asked - missed).max(0.0) + stores) / all;
         Some([rate(missed, likely), rate(most, 0.0), rate(fewest, possible)])
     }
 
-    /// Stores hit. Where L2 has two partitions, half of the traffic is looked up again in the other one.
+    /// Stores hit, and the reads that complete their sectors miss. Where L2 has two partitions, half of the traffic is looked
+    /// up again in the other one.
     fn l2_hit_rate(&self, profile: &Profile) -> Option<Range> {
         let far = 1.0 - 1.0 / f64::from(profile.l2_partitions);
         let [reductions, atomics] =
@@ -68,8 +72,8 @@ impl Prediction {
             let missed = (fetched - neighbours).max(0.0).min(loads + reductions + atomics);
             // A line that both partitions use misses once more, and then hits at its home.
             let copies = copied * far * (loads - missed).max(0.0).min(fetched + ledgers(|it| it.resident));
-            let lookups = loads + updates * (1.0 + far) + far * fetched + copies;
-            (lookups > 0.0).then(|| 1.0 - (missed + far * fetched + copies) / lookups)
+            let lookups = loads + updates * (1.0 + far) + far * fetched + copies + fills;
+            (lookups > 0.0).then(|| 1.0 - (missed + far * fetched + copies + fills) / lookups)
         };
         let expected = rate(0, 0, 0.5)?;
         Some([expected, rate(1, 2, 1.0).unwrap_or(expected), rate(2, 1, 0.0).unwrap_or(expected)])

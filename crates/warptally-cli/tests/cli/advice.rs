@@ -151,3 +151,31 @@ fn a_finding_is_on_the_calling_line_with_paths_from_the_case_file() {
         assert_eq!([&wrapped["site"], &wrapped["inline_stack"][1]], [&site("sum_of(tile["), &site("ROWS(rows_4")]);
     }
 }
+
+#[test]
+fn a_change_that_leaves_fewer_threads_is_not_sure_to_pay() {
+    let cases = predict(&Sandbox::of("advice"), "", "cases.toml keep/row merge-blocks/near");
+    let [merged, kept] = [0, 1].map(|case| &cases[case]["findings"][0]);
+    assert_eq!((&merged["verdict"], &merged["remedy"]["threads"]), (&"fix".into(), &1024.into()));
+    assert!(kept["verdict"] == "open" && kept["advice"].as_str().unwrap().contains("Fewer threads"), "{kept:#}");
+}
+
+#[test]
+fn hit_rates_are_those_that_nsight_compute_gave_on_an_h100() {
+    let measured = [
+        ("vec_add/8m/cold", [0, 34]),
+        ("strided_write/2", [0, 47]),
+        ("scale_in_place/32m", [50, 50]),
+        ("struct_fields/8m", [62, 21]),
+        ("sgemm_naive/1024", [88, 96]),
+    ];
+    let names = measured.map(|(name, _)| name).join(" ");
+    let cases = predict(&Sandbox::of("ground-truth"), "", &format!("cases.toml {names}"));
+    for (name, rates) in measured {
+        let counters = &cases.iter().find(|case| case["name"] == name).unwrap()["counters"];
+        for (counter, rate) in ["l1tex__t_sector_hit_rate.pct", "lts__t_sector_hit_rate.pct"].into_iter().zip(rates) {
+            let expected = counters[counter]["expected"].as_u64().unwrap();
+            assert!(expected.abs_diff(rate) <= 3, "{name}: {counter} is {expected}, and was {rate}");
+        }
+    }
+}

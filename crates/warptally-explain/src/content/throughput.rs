@@ -83,5 +83,9 @@ fn hit_rates(evidence: &Evidence) -> Option<String> {
         let share = percent(written, read + written);
         text += &format!(" L2 counts every store as a hit, and writes are {share} of its traffic.");
     }
+    let fills: u64 = evidence.prediction?.buffers.iter().map(|buffer| buffer.ledger.fill_reads).sum();
+    if fills as f64 > 0.05 * (read + written) {
+        text += " Each read that completes a partly written sector is a miss.";
+    }
     Some(text)
 }

@@ -113,6 +113,18 @@ impl<'a> Floors<'a> {
         pairs.any(|(&(_, before), (_, after))| before >= PRESSED * least && before - after >= 2.0 * PAYS * least)
     }
 
+    /// Whether a change takes a quarter or more of the resident threads, and with them loads in flight.
+    fn thins_out(&self, trial: &Trial) -> bool {
+        let Some((launch, prediction)) = self.evidence.launch.zip(self.evidence.prediction) else { return false };
+        let (grid, block) = (launch.grid.count(), launch.block.count());
+        let after = match (&trial.change, trial.blocks_per_sm) {
+            (&Change::MergeBlocks { blocks, threads, .. }, _) => grid / u64::from(blocks) * u64::from(threads),
+            (_, Some(blocks)) => u64::from(blocks * self.profile.multiprocessors) * block,
+            _ => return false,
+        };
+        4 * after <= 3 * grid.min(prediction.occupancy.wave) * block
+    }
+
     fn with_remedy(&self, finding: Finding, symptom: &Symptom, trial: &Trial, all: &[&Trial]) -> Finding {
         // Lanes that are dealt out anew are so for every buffer.
         let shares_runs = |it: &Trial| matches!(it.change, Change::ShareRuns { .. });
@@ -129,7 +141,7 @@ impl<'a> Floors<'a> {
             // What a sort costs is not in the model.
             Change::Sort { .. } if pays => Verdict::Open,
             Change::Sort { .. } => Verdict::Expected,
-            _ if (pays || pays_together) && !is_lost => Verdict::Fix,
+            _ if (pays || pays_together) && !is_lost && !self.thins_out(trial) => Verdict::Fix,
             // Local memory also adds latency, which no floor shows.
             _ if pays || self.may_pay(&own) || symptom.ailment == Ailment::Local => Verdict::Open,
             _ => Verdict::Expected,
@@ -167,7 +179,8 @@ impl<'a> Floors<'a> {
             example: trial.example.clone().map(|lanes| (symptom.worst.site.clone(), lanes)),
             action,
         };
-        let advice = format!("{} {} {gain}", remedy.action, outcome(self.evidence, symptom, trial));
+        let risk = if self.thins_out(trial) { " Fewer threads hide less latency, which can cost as much." } else { "" };
+        let advice = format!("{} {} {gain}{risk}", remedy.action, outcome(self.evidence, symptom, trial));
         judged(Finding { remedy: Some(remedy), advice, ..finding }, verdict)
     }
 

@@ -85,10 +85,17 @@ pub(super) fn action(evidence: &Evidence, symptom: &Symptom, trial: &Trial) -> O
             "Go through the grid in strips of {strip} blocks along x: with `b = y * gridDim.x + x`, let block (x, y) do \
              the work of `(b / ({strip} * gridDim.y) * {strip} + b % {strip}, b / {strip} % gridDim.y)`."
         ),
-        &Change::MergeBlocks { axis, distance, blocks } => format!(
-            "Let one block do the work of {blocks} that {} along {axis}, and load their part of {name} once for all of them.",
-            if distance == 1 { "are neighbours".into() } else { format!("lie {} apart", count(distance.into())) },
-        ),
+        &Change::MergeBlocks { axis, distance, blocks, threads } => {
+            let lie =
+                if distance == 1 { "are neighbours".into() } else { format!("lie {} apart", count(distance.into())) };
+            let is_larger = evidence.launch.is_some_and(|launch| launch.block.count() < threads.into());
+            let more = format!(" Give it {threads} threads, which share those loads, so that the GPU stays as full.");
+            format!(
+                "Let one block do the work of {blocks} that {lie} along {axis}, and load their part of {name} once for all \
+                 of them.{}",
+                if is_larger { &more } else { "" },
+            )
+        }
         &Change::Keep { shared_bytes } => format!(
             "Load the block's {} of {name} once, and keep it in shared memory or in registers.",
             bytes(shared_bytes)

@@ -17,6 +17,7 @@ use crate::SiteTraffic;
 const ENOUGH: f64 = 0.6;
 /// Merged blocks must still have one thread for every so many that the GPU can hold.
 const LEAST_FILL: u64 = 10;
+const MAX_THREADS: u64 = 1024;
 /// Sorting more indices than this would take longer than the prediction.
 const MAX_INDICES: u64 = 1 << 23;
 
@@ -105,6 +106,14 @@ pub fn merging(replay: &Replay, worst: &SiteTraffic) -> Option<Candidate> {
     best
 }
 
+/// A merged block gets more threads if its grid would no longer fill the GPU.
+fn merged_threads(replay: &Replay, blocks: u32) -> u32 {
+    let (own, left) = (replay.launch.block.count(), replay.launch.grid.count() / u64::from(blocks));
+    let most = replay.rerun.profile().max_threads(replay.prediction.resources.registers).min(MAX_THREADS);
+    let times = replay.prediction.occupancy.wave.div_ceil(left).next_power_of_two().min(blocks.into()).min(most / own);
+    (own * times.max(1)) as u32
+}
+
 /// Runs the first `count` blocks of one merged block, and leaves out the loads that an earlier one's warp has made.
 fn merge(replay: &Replay, buffer: usize, (axis, distance, blocks): (char, u32, u32), count: u32) -> Option<Candidate> {
     let grid = replay.launch.grid;
@@ -129,7 +138,7 @@ fn merge(replay: &Replay, buffer: usize, (axis, distance, blocks): (char, u32, u
         }
     }
     Some(Candidate::new(
-        Change::MergeBlocks { axis, distance, blocks },
+        Change::MergeBlocks { axis, distance, blocks, threads: merged_threads(replay, blocks) },
         Some(buffer),
         excerpt.against(&excerpt, &traces),
     ))
