@@ -161,6 +161,18 @@ fn a_change_that_leaves_fewer_threads_is_not_sure_to_pay() {
 }
 
 #[test]
+fn a_grid_of_few_blocks_or_of_tiny_ones_can_hide_a_saving() {
+    let sandbox = Sandbox::of("advice");
+    sandbox.edit("cases.toml", "\"run_fill\"\ngrid = 1024\nblock = 256", "\"run_fill\"\ngrid = 8192\nblock = 32");
+    sandbox.edit("cases.toml", "\"turn\"\ngrid = [16, 16]", "\"turn\"\ngrid = [4, 4]");
+    let cases = predict(&sandbox, "", "cases.toml widen/stores tile/32x32");
+    for (case, (verdict, words)) in cases.iter().zip([("expected", "starting blocks"), ("open", "Most SMs")]) {
+        let finding = remedied(case).next().unwrap();
+        assert!(finding["verdict"] == verdict && finding["advice"].as_str().unwrap().contains(words), "{finding:#}");
+    }
+}
+
+#[test]
 fn hit_rates_are_those_that_nsight_compute_gave_on_an_h100() {
     let measured = [
         ("vec_add/8m/cold", [0, 34]),

@@ -64,6 +64,10 @@ fn is_same(one: &Trial, other: &Trial) -> bool {
     (&one.change, one.buffer, &one.array_line) == (&other.change, other.buffer, &other.array_line)
 }
 
+fn blocks_merged(trial: &Trial) -> u32 {
+    if let Change::MergeBlocks { blocks, .. } = trial.change { blocks } else { 1 }
+}
+
 /// The modelled least times, which are the same with and without a measurement.
 struct Floors<'a> {
     evidence: &'a Evidence<'a>,
@@ -83,6 +87,7 @@ impl<'a> Floors<'a> {
         let saving = trials.iter().fold(Saving::default(), |sum, trial| sum + trial.saving);
         self.limits.iter().map(move |&(limit, floor)| match limit {
             Limit::Atomics => (limit, self.atomics_after(trials)),
+            Limit::Blocks => (limit, floor / f64::from(trials.iter().map(|it| blocks_merged(it)).max().unwrap_or(1))),
             _ => (
                 limit,
                 (floor - limit.relief(&saving, self.profile) / limit.share_in_use(self.evidence, self.profile))
@@ -125,6 +130,18 @@ impl<'a> Floors<'a> {
         4 * after <= 3 * grid.min(prediction.occupancy.wave) * block
     }
 
+    /// What a change may cost in latency, which no floor shows.
+    fn risk(&self, trial: &Trial) -> Option<&'static str> {
+        let adds_barriers = matches!(trial.change, Change::Tile | Change::Keep { .. });
+        if self.thins_out(trial) {
+            Some(" Fewer threads hide less latency, which can cost as much.")
+        } else if adds_barriers && Limit::OnChip.share_in_use(self.evidence, self.profile) < 0.5 {
+            Some(" Most SMs have no block, so latency may matter more, and the barriers add to it.")
+        } else {
+            None
+        }
+    }
+
     fn with_remedy(&self, finding: Finding, symptom: &Symptom, trial: &Trial, all: &[&Trial]) -> Finding {
         // Lanes that are dealt out anew are so for every buffer.
         let shares_runs = |it: &Trial| matches!(it.change, Change::ShareRuns { .. });
@@ -141,7 +158,7 @@ impl<'a> Floors<'a> {
             // What a sort costs is not in the model.
             Change::Sort { .. } if pays => Verdict::Open,
             Change::Sort { .. } => Verdict::Expected,
-            _ if (pays || pays_together) && !is_lost && !self.thins_out(trial) => Verdict::Fix,
+            _ if (pays || pays_together) && !is_lost && self.risk(trial).is_none() => Verdict::Fix,
             // Local memory also adds latency, which no floor shows.
             _ if pays || self.may_pay(&own) || symptom.ailment == Ailment::Local => Verdict::Open,
             _ => Verdict::Expected,
@@ -179,7 +196,7 @@ impl<'a> Floors<'a> {
             example: trial.example.clone().map(|lanes| (symptom.worst.site.clone(), lanes)),
             action,
         };
-        let risk = if self.thins_out(trial) { " Fewer threads hide less latency, which can cost as much." } else { "" };
+        let risk = self.risk(trial).unwrap_or_default();
         let advice = format!("{} {} {gain}{risk}", remedy.action, outcome(self.evidence, symptom, trial));
         judged(Finding { remedy: Some(remedy), advice, ..finding }, verdict)
     }

@@ -73,7 +73,7 @@ pub(super) fn action(evidence: &Evidence, symptom: &Symptom, trial: &Trial) -> O
             count(row_bytes),
             match has_coalesced_rival(evidence, symptom) {
                 true => "let each block take a tile of 32 × 32 and turn it round in shared memory",
-                false => "swap the roles of the two indices",
+                false => "swap the roles of the two indices, and keep as many threads",
             },
         ),
         Change::SwapIndices { block, grid } => format!(

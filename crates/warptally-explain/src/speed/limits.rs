@@ -22,6 +22,8 @@ pub(crate) enum Limit {
     Atomics,
     Arithmetic,
     Issue,
+    /// A GPU starts one block a cycle at most.
+    Blocks,
 }
 
 impl Limit {
@@ -34,13 +36,14 @@ impl Limit {
             Self::Atomics => "L2's unit for atomics",
             Self::Arithmetic => "floating-point arithmetic",
             Self::Issue => "instruction issue",
+            Self::Blocks => "starting blocks",
         }
     }
 
     fn peak_basis(self, profile: &Profile) -> &'static str {
         match self {
             Self::Arithmetic => "published peak",
-            Self::OnChip | Self::Atomics | Self::Issue => "theoretical peak",
+            Self::OnChip | Self::Atomics | Self::Issue | Self::Blocks => "theoretical peak",
             _ if profile.measured => "measured peak",
             Self::L2 => "assumed peak",
             _ => "published peak",
@@ -62,7 +65,7 @@ impl Limit {
             Self::OnChip => at(Tier::L1, saving.on_chip_bytes),
             Self::Host => at(Tier::Host, saving.host_bytes),
             Self::Issue => saving.instructions / issue_rate(profile),
-            Self::Atomics | Self::Arithmetic => 0.0,
+            Self::Atomics | Self::Arithmetic | Self::Blocks => 0.0,
         }
     }
 }
@@ -78,7 +81,10 @@ fn modelled_floors(evidence: &Evidence) -> Vec<(Limit, f64)> {
         prediction.is_machine_code.then(|| (Limit::Issue, prediction.instructions as f64 / issue_rate(profile)));
     let queues = (0..prediction.buffers.len()).map(|buffer| atomics_on_a_line(evidence, prediction, buffer));
     let atomics = queues.reduce(f64::max).filter(|&turns| turns > 0.0);
-    issue.into_iter().chain(atomics.map(|turns| (Limit::Atomics, turns / profile.clock_hz as f64))).collect()
+    let blocks = evidence.launch.map(|launch| launch.grid.count() as f64);
+    let cycles = [(Limit::Atomics, atomics), (Limit::Blocks, blocks)];
+    let queues = cycles.into_iter().filter_map(|(limit, cycles)| Some((limit, cycles? / profile.clock_hz as f64)));
+    issue.into_iter().chain(queues).collect()
 }
 
 /// The sectors of atomics that a buffer's busiest line has at least.
@@ -137,7 +143,11 @@ impl Speed {
         if let Some(bound) = profilers_bound(evidence).filter(|_| knows_more) {
             return Some(bound);
         }
-        let kind = if matches!(tightest, Limit::Arithmetic | Limit::Issue) { "compute" } else { "memory" };
+        let kind = match tightest {
+            Limit::Arithmetic | Limit::Issue => "compute",
+            Limit::Blocks => "the number of blocks",
+            _ => "memory",
+        };
         let peak = match evidence.profile {
             Some(profile) if tightest.share_in_use(evidence, profile) < 1.0 => {
                 format!(
