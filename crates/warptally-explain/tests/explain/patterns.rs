@@ -189,11 +189,11 @@ fn the_larger_saving_comes_first_whatever_its_bytes() {
 #[test]
 fn what_nothing_helps_gets_no_advice() {
     let table = Kernel::new(N).with(Space::Shared, Kind::Load, |i| Some(scatter(i) % 1024));
-    for (kernel, id) in
-        [(table, "bank-conflict"), (Kernel::new(N).load(|i| Some(scatter(i) % (1 << 26))), "uncoalesced")]
-    {
+    let gather = Kernel::new(N).load(|i| Some(scatter(i) % (1 << 26)));
+    // One look-up for each thread takes less time than starting its block.
+    for (kernel, id, verdict) in [(table, "bank-conflict", Verdict::Expected), (gather, "uncoalesced", Verdict::Open)] {
         let finding = only(explain(kernel), id);
-        assert_eq!((finding.verdict, &*finding.advice), (Verdict::Open, ""));
+        assert_eq!((finding.verdict, &*finding.advice), (verdict, ""));
         assert!(finding.evidence.contains("follow no stride"), "{finding}");
     }
 }

@@ -60,7 +60,8 @@ fn the_page_has_every_picture_and_needs_nothing_else() {
 #[test]
 fn the_page_shows_the_conflict_and_its_cure_and_the_worst_launch_first() {
     let conflict = Kernel::copy(1 << 16).with(Space::Shared, Kind::Load, |i| Some(i % 32 * 32)).predict();
-    let (clean, partial) = (Kernel::copy(1 << 16).predict(), Kernel::new(1 << 20).store(|i| Some(8 * i)).predict());
+    let clean = Kernel::copy(1 << 16).load(|i| Some(i + (1 << 16))).predict();
+    let partial = Kernel::new(1 << 20).store(|i| Some(8 * i)).predict();
     let evidence = [&clean, &conflict, &partial].map(|it| it.evidence());
     let found = evidence.map(|it| findings(&it));
     let explanation =
