@@ -38,6 +38,7 @@ pub mod id {
     pub const WIDE_SHARED: &str = "wide-shared";
     pub const REPLAYS: &str = "replays";
     pub const L2_REREAD: &str = "l2-reread";
+    pub const UNUSED_PREFETCH: &str = "unused-prefetch";
 }
 
 /// What a finding asks of the reader. The most pressing sorts first.

@@ -65,7 +65,7 @@ impl Prediction {
         let ledgers = |bytes: fn(&crate::Ledger) -> u64| {
             self.buffers.iter().map(|buffer| bytes(&buffer.ledger) as f64 / SECTOR_BYTES as f64).sum::<f64>()
         };
-        let (fills, neighbours) = (ledgers(|it| it.fill_reads), ledgers(|it| it.overfetch));
+        let (fills, neighbours) = (ledgers(|it| it.fill_reads), ledgers(|it| it.overfetch + it.prefetched));
         let rate = |side: usize, other: usize, copied: f64| {
             let (loads, updates) = ((reads[side] - atomics).max(0.0), writes[side] + reductions + atomics);
             let fetched = (dram[other] - fills).max(0.0) + host;

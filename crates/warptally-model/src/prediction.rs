@@ -140,15 +140,17 @@ pub struct Unsure {
 /// Why a buffer's expected DRAM bytes are not its needed bytes. Both accounts close exactly:
 ///
 /// ```text
-/// needed_read + sector_waste + overfetch + refetched + fill_reads - resident - host_read = dram_read
+/// needed_read + sector_waste + overfetch + prefetched + refetched + fill_reads - resident - host_read = dram_read
 /// needed_write + write_padding + rewritten + earlier_writes - left_dirty - host_write = dram_write
 /// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Ledger {
     /// Unneeded bytes of the sectors that are read.
     pub sector_waste: u64,
-    /// Unread sectors that DRAM delivers with their neighbours, or for a prefetch.
+    /// Unread sectors that DRAM delivers with their neighbours.
     pub overfetch: u64,
+    /// Fetched for a prefetch or a hint of size, and not read while L2 held them.
+    pub prefetched: u64,
     /// Read again after L2 had dropped them.
     pub refetched: u64,
     /// Read to complete partly written sectors.

@@ -9,8 +9,12 @@ use crate::kernel::{Kernel, MIB, THREADS};
 pub fn closed(prediction: Prediction) -> Prediction {
     for buffer in &prediction.buffers {
         let ledger = &buffer.ledger;
-        let read =
-            buffer.needed_read_bytes + ledger.sector_waste + ledger.overfetch + ledger.refetched + ledger.fill_reads;
+        let read = buffer.needed_read_bytes
+            + ledger.sector_waste
+            + ledger.overfetch
+            + ledger.prefetched
+            + ledger.refetched
+            + ledger.fill_reads;
         assert_eq!(read - ledger.resident - ledger.host_read, buffer.dram_read_bytes.expected);
         let written = buffer.needed_write_bytes + ledger.write_padding + ledger.rewritten + ledger.earlier_writes;
         assert_eq!(written - ledger.left_dirty - ledger.host_write, buffer.dram_write_bytes.expected);
@@ -171,4 +175,18 @@ fn host_memory_is_not_dram() {
 fn a_launch_that_touches_nothing_moves_nothing() {
     let prediction = run(Kernel::new((3, 2), &[0, 64], |_| {}), CacheState::Warm);
     assert!(prediction.counters.values().all(|estimate| estimate.expected == 0));
+}
+
+#[test]
+fn a_hint_of_size_adds_only_what_nothing_reads() {
+    let hinted = |stride: u64| {
+        let kernel = Kernel::new((1024, 1), &[1024 * 256 * 4 * stride], move |warp| {
+            warp.hints.fetch = warptally_core::FetchHint::TwoLines;
+            warp.strided(1, warptally_core::Kind::Load, 0, warp.global * stride, stride as i32);
+        });
+        run(kernel, CacheState::Cold).buffers[0].ledger.prefetched
+    };
+    assert_eq!(hinted(1), 0);
+    // Each thread's 64 B piece brings the other 192 B of its pair of lines.
+    assert_mib(hinted(256), 44.0..=52.0);
 }

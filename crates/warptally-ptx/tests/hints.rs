@@ -51,7 +51,7 @@ fn a_long_loop_of_prefetches_ends_at_the_buffers_end() {
     let body = "mov.u64 %d0, %own; mov.u32 %r0, 0;
                 LOOP: prefetch.global.L2 [%d0]; add.u64 %d0, %d0, 128; add.u32 %r0, %r0, 1;
                 setp.lt.u32 %p0, %r0, 400000; @%p0 bra LOOP;";
-    let run = run_blocks(&kernel("", body), &launch(1, 32), Purpose::Traffic, [0]).unwrap();
+    let run = run_blocks(&kernel("", body), &launch(1, 32), Purpose::Traffic, 0..1).unwrap();
     assert_eq!(run.blocks[0].warps[0].0.len(), 8);
 }
 

@@ -12,6 +12,8 @@ use crate::{Evidence, Finding, Verdict};
 const PAYS: f64 = 0.05;
 /// It may pay if it takes twice that off a limit that needs this share of the least time, as limits overlap only in part.
 const PRESSED: f64 = 0.5;
+/// A kernel with more keeps tiles in registers. Padding one such took it from 96 to 168, and halved its occupancy.
+const MANY_REGISTERS: u32 = 64;
 /// A shorter kernel stands for a longer one, so its time is not held against a saving.
 const SHORT_SECONDS: f64 = 10e-6;
 
@@ -133,10 +135,15 @@ impl<'a> Floors<'a> {
     /// What a change may cost in latency, which no floor shows.
     fn risk(&self, trial: &Trial) -> Option<&'static str> {
         let adds_barriers = matches!(trial.change, Change::Tile | Change::Keep { .. });
+        let registers = self.evidence.prediction.map(|prediction| prediction.resources.registers);
         if self.thins_out(trial) {
             Some(" Fewer threads hide less latency, which can cost as much.")
         } else if adds_barriers && Limit::OnChip.share_in_use(self.evidence, self.profile) < 0.5 {
             Some(" Most SMs have no block, so latency may matter more, and the barriers add to it.")
+        } else if matches!(trial.change, Change::Pad { .. } | Change::Swizzle { .. })
+            && registers > Some(MANY_REGISTERS)
+        {
+            Some(" The new index can take more registers, and so cost an SM a block: compare the occupancy afterwards.")
         } else {
             None
         }

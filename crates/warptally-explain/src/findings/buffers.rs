@@ -131,6 +131,7 @@ impl<'a> Buffer<'a, '_> {
             rounded_reads += ledger.overfetch;
         }
         found.extend(overfetch.into_iter().chain(self.capacity(rewritten)));
+        found.extend(self.unused_prefetch().map(Draft::from));
         let harmless =
             [self.rounding(rounded_reads, rounded_writes), self.resident(), self.earlier(), self.write_back()];
         found.extend(harmless.into_iter().flatten().map(Draft::from));
@@ -279,6 +280,24 @@ impl<'a> Buffer<'a, '_> {
             );
             let finding = owning(Finding::new(id::OVERFETCH, Verdict::Fix, text), ledger.overfetch as i64, 0);
             in_dram(finding, Ailment::Sparse, self.reads())
+        })
+    }
+
+    fn unused_prefetch(&self) -> Option<Finding> {
+        let unused = self.traffic.ledger.prefetched;
+        (unused > 0).then(|| {
+            let text = format!(
+                "A `prefetch`, `.L2::128B` or `.L2::256B` brings {} of `{}` from DRAM that the kernel does not read \
+                 while L2 holds it.",
+                bytes(unused),
+                self.name,
+            );
+            let (verdict, advice) = match self.matters(unused) {
+                true => (Verdict::Open, "Unless a later kernel reads that data, drop the prefetch or the hint."),
+                false => (Verdict::Expected, "Nothing: it is a small part of the traffic."),
+            };
+            let finding = owning(Finding::new(id::UNUSED_PREFETCH, verdict, text), unused as i64, 0);
+            finding.at(self.reads().busiest().or(self.writes().busiest())).advising(advice)
         })
     }
 

@@ -394,13 +394,14 @@ impl<'a> Account<'a> {
         let spared = ((read.fetched_bytes - read.sector_bytes) as f64 * atomics / 2.0) as u64;
         let first_read = dram.first_read as u64 - spared;
         let ledger = &mut traffic.ledger;
-        ledger.overfetch = read.fetched_bytes - read.sector_bytes - spared + dram.unasked as u64;
+        ledger.overfetch = read.fetched_bytes - read.sector_bytes - spared;
+        ledger.prefetched = dram.unasked as u64;
         ledger.resident = ((dram.resident + uploaded.expected * read_share) as u64).min(first_read);
         (ledger.refetched, ledger.fill_reads) = (dram.refetched as u64, dram.fills as u64);
         (ledger.rewritten, ledger.earlier_writes) = (dram.rewritten as u64, dram.earlier as u64);
         let total_write = dram.first_written as u64 + ledger.rewritten + ledger.earlier_writes;
         ledger.left_dirty = (dram.left_dirty as u64).min(total_write);
-        let total_read = first_read + dram.unasked as u64 + ledger.refetched + ledger.fill_reads - ledger.resident;
+        let total_read = first_read + ledger.prefetched + ledger.refetched + ledger.fill_reads - ledger.resident;
         let expecting = |span: Span, value: u64| Span { expected: value as f64, ..span }.holding(value as f64);
 
         let partly_resident = dram.resident.min(dram.first_read - dram.resident);
