@@ -73,7 +73,8 @@ fn below_noise(evidence: &Evidence) -> Option<Finding> {
         Some(prediction) => {
             let moved = prediction.buffers.iter().map(|buffer| {
                 let ledger = &buffer.ledger;
-                buffer.needed_read_bytes + buffer.needed_write_bytes + ledger.sector_waste + ledger.write_padding
+                let unused = ledger.sector_waste + ledger.write_padding + ledger.prefetched;
+                buffer.needed_read_bytes + buffer.needed_write_bytes + unused
             });
             let local = prediction.sites.iter().filter(|site| site.op.space == Space::Local);
             let local = local.map(|site| site.dram_read_bytes.expected + site.dram_write_bytes.expected);
