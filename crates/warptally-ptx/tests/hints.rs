@@ -8,7 +8,7 @@ use crate::support::{kernel, launch, module, run, run_blocks};
 
 /// As PTX and, if NVIDIA's tools are there, as machine code.
 fn both_forms(body: &str) -> impl Iterator<Item = Kernel> {
-    let machine = assemble(&module("", body).replace(".target sm_90 ", "\n.target sm_90\n").replace("; ", ";\n"), 90);
+    let machine = assemble(&(module("", body).replace(".target sm_90 ", "\n.target sm_90\n") + "\n"), 90);
     [kernel("", body)].into_iter().chain(machine.map(|listing| listing.kernel("k").unwrap()))
 }
 

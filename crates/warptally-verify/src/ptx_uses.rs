@@ -31,6 +31,11 @@ impl PtxUses {
     /// `None` if the text does not have the entry point.
     pub fn of(ptx: &str, entry: &str) -> Option<Self> {
         let text = Vec::from_iter(ptx.lines().map(|line| line.split("//").next().unwrap_or_default())).join("\n");
+        let outside = text
+            .split("/*")
+            .enumerate()
+            .map(|(at, it)| if at == 0 { it } else { it.split_once("*/").map_or(it, |it| it.1) });
+        let text = Vec::from_iter(outside).join(" ");
         let (header, body) = functions(&text, ".entry").find(|(header, _)| names(header).next() == Some(entry))?;
         let own = statements(body);
         let calls = own.iter().any(|it| it.opcode.starts_with("call"));

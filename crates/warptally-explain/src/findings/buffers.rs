@@ -3,7 +3,7 @@
 //! Every line of the model's ledger goes to exactly one finding, so the account closes. A pattern is only called a
 //! fault when it is a real part both of the buffer's traffic and of the kernel's: edges, tails and halos are not.
 
-use warptally_core::{CacheState, Kind, SECTOR_BYTES, Space};
+use warptally_core::{CacheState, FetchHint, Kind, SECTOR_BYTES, Space};
 use warptally_model::{Ailment, BufferTraffic, Prediction, SiteTraffic};
 
 use super::access::{Accesses, is_atomic, plural, worst_clause};
@@ -297,7 +297,7 @@ impl<'a> Buffer<'a, '_> {
                 false => (Verdict::Expected, "Nothing: it is a small part of the traffic."),
             };
             let finding = owning(Finding::new(id::UNUSED_PREFETCH, verdict, text), unused as i64, 0);
-            finding.at(self.reads().busiest().or(self.writes().busiest())).advising(advice)
+            finding.at(self.loads.only(|site| site.op.hints.fetch != FetchHint::Piece).busiest()).advising(advice)
         })
     }
 

@@ -15,8 +15,8 @@ const SPILL_ADVICE: &str =
     "Keep fewer values alive at once, or allow more registers with smaller blocks or launch bounds.";
 const ARRAY_ADVICE: &str =
     "An array indexed at run time cannot live in registers: index it by constants, or put it in shared memory.";
-const ARGUMENT_ADVICE: &str = "If the kernel only reads the argument, declare it `const __grid_constant__`. Otherwise \
-                               pass what it changes as separate arguments, and index the rest by constants.";
+const ARGUMENT_ADVICE: &str = "Pass what the kernel changes as separate arguments, and index the rest by constants. In \
+                               CUDA C++, an argument that is only read can be declared `const __grid_constant__`.";
 const VARIABLE_ADVICE: &str = "A variable cannot live in registers while a call has its address: have that call \
                                inlined, or write the loop with a plain counter.";
 const EITHER: &str = "That is spilled registers, or an array on the stack; `ptxas -v` says which.";

@@ -22,12 +22,17 @@ pub(super) fn action(evidence: &Evidence, symptom: &Symptom, trial: &Trial) -> O
         &Change::Pad { row_bytes, pad_bytes } if worst.op.space == Space::Shared => {
             let unit = u64::from(worst.op.width).min(4).min(1 << (row_bytes | pad_bytes).trailing_zeros());
             let times = if pad_bytes == unit { String::new() } else { format!(" * {}", pad_bytes / unit) };
+            // A wide access may be of one element, or of several that the compiler merged.
+            let index = match worst.op.width > 4 {
+                true => format!("the byte offset `o` of each element into `o + o / {row_bytes} * {pad_bytes}`"),
+                false => {
+                    format!("the flat index `i` of its {unit} B elements into `i + i / {}{times}`", row_bytes / unit)
+                }
+            };
             format!(
-                "Pad {name} with {pad_bytes} B after every {} B: if that is a row, make it {} B; if not, turn the flat \
-                 index `i` of its {unit} B elements into `i + i / {}{times}`.",
+                "Pad {name} with {pad_bytes} B after every {} B: if that is a row, make it {} B; if not, turn {index}.",
                 count(row_bytes),
                 count(row_bytes + pad_bytes),
-                row_bytes / unit,
             )
         }
         &Change::Pad { row_bytes, pad_bytes } => {
@@ -55,7 +60,8 @@ pub(super) fn action(evidence: &Evidence, symptom: &Symptom, trial: &Trial) -> O
                  thread added up its record, they join their parts with shuffles."
             ),
             _ => "Each thread goes through a run of elements alone. Give each run to a whole warp, whose lanes take \
-                  neighbouring elements. Where a thread added up its run, they join their parts with shuffles."
+                  neighbouring elements. Where a thread added up its run, they join their parts with shuffles. The \
+                  figures are for the same grid, with each warp doing its 32 runs in turn."
                 .into(),
         },
         Change::Tile => format!(

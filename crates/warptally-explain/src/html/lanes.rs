@@ -66,7 +66,7 @@ pub(super) fn draw(explanation: &Explanation) -> Option<(String, String)> {
 fn title(finding: Option<&Finding>) -> String {
     match finding {
         Some(finding) if finding.verdict == Verdict::Fix => "One request of the access to fix".into(),
-        Some(finding) => format!("One request of the access with {}", finding.id),
+        Some(finding) => format!("One request behind the finding {}", finding.id),
         None => "One request of the busiest access".into(),
     }
 }

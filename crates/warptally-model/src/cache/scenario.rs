@@ -135,7 +135,7 @@ impl Scenario {
             bursts: false,
             stores_leave: StoresLeave::Nothing,
             obeys_hints: profile.is_well_known(),
-            in_flight: 1.0,
+            in_flight: 0.5,
             backlog: 0.5 * backlog + WRITE_BACK_WAIT,
             l1_share: 0.6,
             l2_share: 0.84,

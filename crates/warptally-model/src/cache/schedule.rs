@@ -41,8 +41,8 @@ impl Schedule {
     /// The sample holds the windows one after another, as far as it had room.
     pub fn new(&Demand { sample, launch, windows, is_partly_ordered, .. }: &Demand, scenario: &Scenario) -> Self {
         let (blocks, wave) = (launch.grid.count(), scenario.occupancy.wave as usize);
-        let (per_sm, sms) =
-            (scenario.occupancy.blocks_per_sm as usize, wave / scenario.occupancy.blocks_per_sm as usize);
+        let sms = wave / scenario.occupancy.blocks_per_sm as usize;
+        let per_sm = blocks.min(wave as u64).div_ceil(sms as u64);
         // The time at which each place on an SM is free again, and a lot to be drawn among those that tie.
         let mut free = BinaryHeap::from_iter((0..wave as u32).map(|place| Reverse((0_u64, place, place))));
         let (mut order, mut places) =
@@ -58,7 +58,7 @@ impl Schedule {
             let Reverse((start, _, place)) = *next;
             let scatter = (scenario.scatter / f64::from(block.ticks.max(1)).sqrt()).min(MAX_SCATTER);
             let mut tick = TICK * (1.0 + scatter * (2.0 * fraction(number as u64) - 1.0));
-            if number < wave && blocks > wave as u64 {
+            if number < wave {
                 // Older blocks are served first, and the gaps that this opens stay.
                 tick *= 1.0 + scenario.stagger * (((number / sms) as f64 + 0.5) / per_sm as f64 - 0.5);
             }

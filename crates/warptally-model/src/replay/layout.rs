@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use warptally_core::{Access, BlockTrace, Change, Kind, Resources, SECTOR_BYTES, Shape, Space, lanes};
+use warptally_core::{Access, BlockTrace, Change, Kind, Resources, SECTOR_BYTES, Shape, Space, lanes, locate};
 
 use super::excerpt::{SHORT, TracedBlocks, buffer_of};
 use super::trial::Candidate;
@@ -141,6 +141,8 @@ fn has_coalesced_peers(replay: &Replay, worst: &SiteTraffic) -> bool {
 pub struct Spacing {
     pitch: u64,
     piece: u64,
+    /// Of a piece, within its record.
+    start: u64,
 }
 
 impl Spacing {
@@ -157,17 +159,19 @@ impl Spacing {
             *counts.entry((pair[1][0] - pair[0][0], pair[0].len() as u64 * width)).or_default() += 1;
         }
         let ((pitch, piece), count) = counts.into_iter().rev().max_by_key(|&(_, count)| count)?;
-        (3 * count >= 2 * (runs.len() - 1)).then_some(Self { pitch, piece })
+        (3 * count >= 2 * (runs.len() - 1)).then_some(Self { pitch, piece, start: locate(runs[1][0]).1 as u64 % pitch })
     }
 }
 
 /// The layout that puts the pieces side by side. Each access to the buffer must lie within one.
-fn by_columns(replay: &Replay, buffer: usize, Spacing { pitch, piece }: Spacing) -> Option<Change> {
+fn by_columns(replay: &Replay, buffer: usize, Spacing { pitch, piece, start }: Spacing) -> Option<Change> {
     let ledger = &replay.prediction.buffers[buffer].ledger;
     let is_sparse = has_unused_bytes(replay, buffer)
         || ledger.overfetch * 4 >= replay.prediction.buffers[buffer].needed_read_bytes.max(1);
     let widest = replay.lines_of(buffer).map(|line| u64::from(line.op.width)).max()?;
-    let field_bytes = piece.max(widest);
+    // A field must end where the piece starts.
+    let mut fields = (1..=(piece / widest).clamp(1, MAX_RECORD_BYTES)).rev().map(|count| count * widest);
+    let field_bytes = fields.find(|field| start % field < widest && piece.max(widest) % field == 0)?;
     (pitch % widest == 0 && field_bytes % widest == 0 && pitch > field_bytes).then_some(())?;
     match pitch <= RECORD_BYTES || is_sparse {
         true => (pitch <= MAX_RECORD_BYTES).then_some(Change::Split { record_bytes: pitch, field_bytes }),

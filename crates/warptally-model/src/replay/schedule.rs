@@ -41,7 +41,9 @@ pub fn thread_layout(replay: &Replay) -> Option<Candidate> {
     let excess = (excess * SECTOR_BYTES) as f64;
     let candidate = |(shape, is_swapped): (Dim3, bool)| {
         let cover = |blocks: u32, old: u32, new: u32| {
-            u32::try_from((u64::from(blocks) * u64::from(old)).div_ceil(new.into())).ok()
+            // Further threads would run past the data, unless the kernel checks.
+            let threads = Some(u64::from(blocks) * u64::from(old)).filter(|it| it.is_multiple_of(new.into()))?;
+            u32::try_from(threads / u64::from(new)).ok()
         };
         let grid = Dim3::new(cover(grid.x, block.x, shape.x)?, cover(grid.y, block.y, shape.y)?, grid.z);
         let [new_block, new_grid] = [shape, grid].map(|it| if is_swapped { swapped(it) } else { it });

@@ -168,9 +168,24 @@ impl Replay<'_> {
         }
         let changes = Vec::from_iter(together.iter().map(|it| &**it));
         if let Some(after) = (!changes.is_empty()).then(|| self.predict(&changes)).flatten() {
-            let traffic = Vec::from_iter((0..after.buffers.len()).map(|buffer| PastL1::of(&after, buffer)));
+            let traffic = self.at_full_length(&after);
             together.into_iter().for_each(|it| it.state = State::Settled(Some(traffic.clone())));
         }
+    }
+
+    /// Each buffer's traffic, from a short run. That may not last until data comes back, so a buffer of which much does
+    /// is held against a run as short.
+    fn at_full_length(&self, after: &Prediction) -> Vec<PastL1> {
+        let own = self.prediction;
+        let comes_back = |it: &BufferTraffic| it.ledger.refetched * 4 > it.dram_read_bytes.expected;
+        let before = own.buffers.iter().any(comes_back).then(|| self.predict(&[])).flatten();
+        let traffic = |(buffer, traffic): (usize, &BufferTraffic)| match &before {
+            Some(before) if comes_back(traffic) => {
+                PastL1::of(own, buffer).scaled(PastL1::of(before, buffer), PastL1::of(after, buffer))
+            }
+            _ => PastL1::of(after, buffer),
+        };
+        own.buffers.iter().enumerate().map(traffic).collect()
     }
 
     fn settle_launch(&self, candidate: &mut Candidate) {
@@ -179,13 +194,7 @@ impl Replay<'_> {
         else {
             return candidate.state = State::Refuted;
         };
-        // A short run may not last until data comes back, so an order of blocks is held against a run as short.
-        let before = matches!(candidate.change, Change::BlockOrder { .. }).then(|| self.predict(&[])).flatten();
-        let traffic = (0..own.buffers.len()).map(|buffer| match &before {
-            Some(before) => PastL1::of(own, buffer).scaled(PastL1::of(before, buffer), PastL1::of(&after, buffer)),
-            None => PastL1::of(&after, buffer),
-        });
-        candidate.state = State::Settled(Some(traffic.collect()));
+        candidate.state = State::Settled(Some(self.at_full_length(&after)));
         if matches!(candidate.change, Change::Sort { .. }) {
             for (side, prediction) in [own, &after].into_iter().enumerate() {
                 for line in &prediction.sites {

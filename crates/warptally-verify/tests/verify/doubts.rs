@@ -333,7 +333,7 @@ fn a_profilers_jitter_moves_the_sectors_at_l1_and_nothing_else() {
 
 #[test]
 fn a_few_sectors_of_copies_that_pass_l1_by_may_go_uncounted() {
-    let body = "mov.u32 %r1, tile; mad.lo.u32 %r1, %t, 16, %r1; mad.wide.u32 %d1, %t, 16, %out;
+    let body = "mov.u32 %r1, tile; mad.lo.u32 %r1, %x2, 16, %r1; mad.wide.u32 %d1, %t, 12, %src;
                 cp.async.cg.shared.global [%r1], [%d1], 16;";
     let trial = Trial::launched(".shared .align 16 .b8 tile[512];", body, "grid = 65536\nblock = 32");
     let (least, most) = trial.range(LoadSectors);
