@@ -1,4 +1,4 @@
-// Kernels that were written after the last change to the cache model. Built with: nvcc -ptx -arch=sm_90 -O3 (CUDA 13.0).
+// Kernels that no constant of the model was fitted to. Built with: nvcc -ptx -arch=sm_90 -O3 (CUDA 13.0).
 #include <cuda_fp16.h>
 #define K extern "C" __global__ void
 typedef unsigned u32;
