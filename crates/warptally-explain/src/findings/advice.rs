@@ -4,7 +4,7 @@ use warptally_core::{Change, Measure, Remedy, SECTOR_BYTES};
 use warptally_model::{Ailment, Profile, Replay, Saving, SiteTraffic, Symptom, Trial};
 
 use super::remedy_words::{action, outcome};
-use crate::speed::{L1_CYCLE_BYTES, Limit, Speed, atomics_on_a_line};
+use crate::speed::{L1_CYCLE_BYTES, Limit, SHORT_SECONDS, Speed, atomics_on_a_line};
 use crate::units::time;
 use crate::{Evidence, Finding, Verdict};
 
@@ -14,8 +14,6 @@ const PAYS: f64 = 0.05;
 const PRESSED: f64 = 0.5;
 /// A kernel with more keeps tiles in registers. Padding one such took it from 96 to 168, and halved its occupancy.
 const MANY_REGISTERS: u32 = 64;
-/// A shorter kernel stands for a longer one, so its time is not held against a saving.
-const SHORT_SECONDS: f64 = 10e-6;
 
 /// A finding whose verdict is the most that it can be, and the waste that a remedy is wanted for.
 pub(super) struct Draft<'a> {
@@ -158,6 +156,7 @@ impl<'a> Floors<'a> {
         // One limit can hide another, so a change may pay only once the others are made.
         let (without, together) = (self.least(&others), self.least(all));
         let (pays, pays_together) = (before - after >= PAYS * before, without - together >= PAYS * without);
+        // A short kernel stands for a longer one, so its time is not held against a saving.
         let duration = Speed::of(self.evidence).duration.filter(|&duration| duration > SHORT_SECONDS);
         let is_lost = duration.is_some_and(|duration| (before - after).max(without - together) < 0.02 * duration);
         let verdict = match trial.change {

@@ -8,6 +8,8 @@ use crate::{Evidence, units};
 
 /// From this share of a peak on, that peak is taken to be what holds the kernel back.
 const BOUND_SHARE: f64 = 0.6;
+/// A shorter kernel spends most of its time starting and finishing.
+pub(crate) const SHORT_SECONDS: f64 = 10e-6;
 /// The warp instructions that an SM can start in a cycle.
 const SCHEDULERS: f64 = 4.0;
 const LINE_BYTES: u64 = 128;
@@ -180,7 +182,7 @@ impl Speed {
                 "At no roof: the closest limit is {limit}, at {} of the {peak} ({min} of the {} measured). {}{unknown}",
                 units::percent(floor, duration),
                 units::time(duration),
-                if duration < 10e-6 {
+                if duration < SHORT_SECONDS {
                     "A kernel this short spends most of its time starting and finishing."
                 } else {
                     "Latency, atomics, scattered accesses or other instructions may take the rest; these counters \

@@ -6,10 +6,10 @@ use std::ops::Range;
 use rustc_hash::{FxHashMap, FxHashSet};
 use warptally_core::{Access, BlockTrace, Change, Kind, Op, Resources, Site, SiteId, Space, WARP_SIZE, lanes};
 
-use super::Replay;
 use super::excerpt::{Excerpt, SHORT};
 use super::rewrite::{move_lanes, shape_id};
 use super::trial::Candidate;
+use super::{Replay, STATIC_SHARED_LIMIT};
 use crate::SiteTraffic;
 use crate::hash::fraction;
 use crate::request::{Cost, Count, Sorted};
@@ -20,7 +20,6 @@ const TURN: u64 = 128;
 const SCORED: usize = 48;
 /// A later layout must take away this much more of the conflicts to be chosen over an earlier one.
 const MARGIN: f64 = 0.04;
-const STATIC_SHARED_LIMIT: u64 = 48 << 10;
 
 #[derive(Clone)]
 struct Request {

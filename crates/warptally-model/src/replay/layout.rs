@@ -6,7 +6,7 @@ use warptally_core::{Access, BlockTrace, Change, Kind, Resources, SECTOR_BYTES, 
 
 use super::excerpt::{SHORT, TracedBlocks, buffer_of};
 use super::trial::Candidate;
-use super::{Replay, Symptom};
+use super::{Replay, STATIC_SHARED_LIMIT, Symptom};
 use crate::SiteTraffic;
 
 /// Lanes that lie further apart than this are taken to be in rows of a matrix, and not in records.
@@ -16,8 +16,6 @@ const MAX_RECORD_BYTES: u64 = 1 << 20;
 /// The simplest change that takes away this share of the waste is chosen.
 const ENOUGH: f64 = 0.6;
 const LEAST_THREADS: u64 = 512;
-/// What a block may take of shared memory without asking for more.
-const SHARED_BYTES: u64 = 48 << 10;
 
 pub fn coalescing(replay: &Replay, symptom: &Symptom) -> Option<Candidate> {
     let (worst, buffer) = (symptom.worst, symptom.worst.buffer?);
@@ -94,7 +92,7 @@ pub fn alignment(replay: &Replay, symptom: &Symptom) -> Option<Candidate> {
 pub fn combining(replay: &Replay, worst: &SiteTraffic) -> Option<Candidate> {
     let (buffer, blocks) = (worst.buffer?, replay.blocks());
     let taken = u64::from(replay.prediction.resources.static_shared) + u64::from(replay.launch.dynamic_shared);
-    let fits = taken + replay.prediction.buffers[buffer].needed_write_bytes <= SHARED_BYTES;
+    let fits = taken + replay.prediction.buffers[buffer].needed_write_bytes <= STATIC_SHARED_LIMIT;
     (fits && blocks.is_brief(buffer) && replay.lines_of(buffer).all(|line| line.op.kind == Kind::Reduction)).then(
         || replay.count(&blocks.excerpt_of(replay.prediction, buffer, usize::MAX), buffer, Change::CombineAtomics),
     )

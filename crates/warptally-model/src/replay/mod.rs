@@ -23,6 +23,9 @@ use self::trial::Candidate;
 pub use self::trial::{Saving, Trial};
 use crate::{Prediction, Profile, SiteTraffic};
 
+/// What a block may take of shared memory without asking for more.
+const STATIC_SHARED_LIMIT: u64 = 48 << 10;
+
 /// A kernel that can be run again.
 pub trait Rerun {
     /// The GPU that it was modelled for.
