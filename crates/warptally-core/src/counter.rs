@@ -54,6 +54,20 @@ counters! {
     SharedLoadWavefronts: Shared, Count, "smsp__sass_l1tex_data_pipe_lsu_wavefronts_mem_shared_op_ld.sum";
     SharedStoreWavefronts: Shared, Count, "smsp__sass_l1tex_data_pipe_lsu_wavefronts_mem_shared_op_st.sum";
     SharedAtomicWavefronts: Shared, Count, "smsp__sass_l1tex_data_pipe_lsu_wavefronts_mem_shared_op_atom.sum";
+    /// Of `ldmatrix`.
+    MatrixLoadWavefronts: Shared, Count, "sm__sass_l1tex_data_pipe_lsu_wavefronts_mem_shared_op_ldsm.sum";
+    /// Of `stmatrix`.
+    MatrixStoreWavefronts: Shared, Count, "sm__sass_l1tex_data_pipe_lsu_wavefronts_mem_shared_op_stsm.sum";
+    /// Of `cp.async`, where it writes shared memory.
+    AsyncCopyWavefronts: Shared, Count, "sm__sass_l1tex_data_pipe_lsu_wavefronts_mem_shared_op_ldgsts.sum";
+    /// Of `wgmma`, where it reads its operands.
+    ProductWavefronts: Shared, Count, "sm__sass_l1tex_data_pipe_lsu_wavefronts_mem_shared_op_gmma.sum";
+    /// Of bulk and tensor copies, which make no requests at L1. A multicast counts for each block that gets it.
+    BulkLoadSectors: L1, Sectors, "l1tex__m_xbar2l1tex_read_sectors_mem_global_op_tma_ld.sum";
+    BulkStoreSectors: L1, Sectors, "l1tex__m_l1tex2xbar_write_sectors_mem_global_op_tma_st.sum";
+    BulkReductionSectors: L1, Sectors, "l1tex__m_l1tex2xbar_write_sectors_mem_global_op_tma_red.sum";
+    /// What reaches an SM for the shared memory of a cluster.
+    RemoteSharedSectors: L1, Sectors, "l1tex__m_xbar2l1tex_read_sectors_mem_dshared.sum";
     /// What L1 asks of L2, the replies to atomics included.
     L2ReadSectors: L2, Sectors, "l1tex__m_xbar2l1tex_read_sectors.sum";
     L2WriteSectors: L2, Sectors, "lts__t_sectors_srcunit_tex_op_write.sum";
@@ -152,6 +166,19 @@ counters! {
 }
 
 impl Counter {
+    /// Those that most kernels leave at 0. Older GPUs and older recordings lack them, and they cost another pass, so
+    /// they are read only for a kernel that is expected to move one of them.
+    pub const ON_DEMAND: [Self; 8] = [
+        Self::MatrixLoadWavefronts,
+        Self::MatrixStoreWavefronts,
+        Self::AsyncCopyWavefronts,
+        Self::ProductWavefronts,
+        Self::BulkLoadSectors,
+        Self::BulkStoreSectors,
+        Self::BulkReductionSectors,
+        Self::RemoteSharedSectors,
+    ];
+
     /// Its name in reports and stored files, on every architecture.
     pub const fn name(self) -> &'static str {
         self.names()[0]

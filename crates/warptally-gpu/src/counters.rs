@@ -10,7 +10,7 @@ use crate::protocol::{CounterSet, Kernel, MemoryKind, Request};
 use crate::stage::Stage;
 use crate::{GpuError, Image};
 
-/// One set for everything: changing to another costs more than all the passes of this one.
+/// One set for every kernel: changing to another costs more than all the passes of this one.
 #[rustfmt::skip]
 const COUNTERS: [Counter; 31] = {
     use Counter::*;
@@ -75,6 +75,8 @@ impl Counters {
             grid: [(sweep_bytes / SWEEP_BYTES_PER_THREAD) as u32 / SWEEP_BLOCK, 1, 1],
             block: [SWEEP_BLOCK, 1, 1],
             dynamic_shared: 0,
+            cluster: None,
+            cooperative: false,
             args: vec![buffer.address.to_le_bytes().to_vec()],
         };
         // A trial, which also keeps the profiler's own first writes out of the first case.
@@ -88,6 +90,7 @@ impl Counters {
         stage: &mut Stage,
         image: Image,
         launch: &Launch,
+        extra: &[Counter],
         repeats: u32,
         limit: Duration,
     ) -> Result<Readings, GpuError> {
@@ -107,7 +110,7 @@ impl Counters {
         repeat.push(Step::Launch(&kernel));
         repeat.extend(sweep);
 
-        let set = schedule(&mut self.sets, stage, &COUNTERS)?;
+        let set = schedule(&mut self.sets, stage, &[&COUNTERS, extra].concat())?;
         let mut runs = Vec::new();
         for done in (0..repeats).step_by(REPEATS_PER_PASS as usize) {
             let steps = repeat.repeat(REPEATS_PER_PASS.min(repeats - done) as usize);

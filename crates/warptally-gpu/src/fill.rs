@@ -61,6 +61,8 @@ impl Recipe {
             grid: [GRID, 1, 1],
             block: [BLOCK, 1, 1],
             dynamic_shared: 0,
+            cluster: None,
+            cooperative: false,
             args: wide.into_iter().chain(narrow.map(|it| it.to_le_bytes().into())).collect(),
         }
     }

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 /// Raised with every change to this file. The runner's first line is this number.
-pub const VERSION: u32 = 5;
+pub const VERSION: u32 = 6;
 
 /// Names a module, a piece of memory or a set of counters that the runner holds.
 pub type Id = u32;
@@ -62,6 +62,8 @@ pub enum Request {
     },
     /// Makes the lines that `evict_last` has marked in L2 ordinary ones.
     ResetPersisting,
+    /// Gives the 128 bytes of a `CUtensorMap`, as a `Vec<u8>`.
+    EncodeMap(TiledMap),
     /// Gives a [`Usage`].
     Launch(Kernel),
     /// Gives a [`CounterSet`].
@@ -104,7 +106,25 @@ pub struct Kernel {
     pub grid: [u32; 3],
     pub block: [u32; 3],
     pub dynamic_shared: u32,
+    /// In blocks. Without it the kernel has the clusters that it fixes itself, if any.
+    pub cluster: Option<[u32; 3]>,
+    pub cooperative: bool,
     pub args: Vec<Vec<u8>>,
+}
+
+/// The arguments of `cuTensorMapEncodeTiled`. Each enum is its number in cuda.h.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TiledMap {
+    pub data_type: u32,
+    pub address: u64,
+    pub dims: Vec<u64>,
+    /// In bytes, from the second dimension on.
+    pub strides: Vec<u64>,
+    pub box_dims: Vec<u32>,
+    pub element_strides: Vec<u32>,
+    pub swizzle: u32,
+    pub l2_promotion: u32,
+    pub oob_fill: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

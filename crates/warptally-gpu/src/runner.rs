@@ -13,11 +13,12 @@ pub const RUNNER_NAME: &str = "warptally-runner";
 
 /// `runner/` holds links to the files of warptally-runner, which `cargo package` turns into copies. It would leave out
 /// a folder that had a `Cargo.toml`, hence the other names.
-const SOURCE: [(&str, &str); 10] = [
+const SOURCE: [(&str, &str); 11] = [
     ("Cargo.toml", include_str!("../runner/manifest.toml")),
     ("Cargo.lock", include_str!("../runner/lock.toml")),
     (".cargo/config.toml", include_str!("../runner/config.toml")),
     ("build.rs", include_str!("../runner/build.rs")),
+    ("src/cuda12.rs", include_str!("../runner/cuda12.rs")),
     ("src/cupti.rs", include_str!("../runner/cupti.rs")),
     ("src/driver.rs", include_str!("../runner/driver.rs")),
     ("src/main.rs", include_str!("../runner/main.rs")),

@@ -86,13 +86,24 @@ impl Session {
         })
     }
 
-    /// Reads every counter that the model predicts and the GPU has, the duration, and those of floating-point instructions.
-    /// Each is read `repeats` times; 0 is taken as 1.
+    /// Reads every counter that the model predicts and the GPU has, but for [`Counter::ON_DEMAND`], and also the duration
+    /// and those of floating-point instructions. Each is read `repeats` times; 0 is taken as 1.
     pub fn measure(&mut self, image: Image, launch: &Launch, repeats: u32) -> Result<Readings, GpuError> {
+        self.measure_with(image, launch, &[], repeats)
+    }
+
+    /// Like [`Session::measure`], and reads those of the `extra` counters that the GPU has.
+    pub fn measure_with(
+        &mut self,
+        image: Image,
+        launch: &Launch,
+        extra: &[Counter],
+        repeats: u32,
+    ) -> Result<Readings, GpuError> {
         let (limit, l2_bytes) = (self.time_limit, self.gpu.l2_bytes);
         self.attempt_with(image, |live| {
             let (stage, counters) = live.with_counters(l2_bytes)?;
-            counters.measure(stage, image, launch, repeats.max(1), limit)
+            counters.measure(stage, image, launch, extra, repeats.max(1), limit)
         })
     }
 

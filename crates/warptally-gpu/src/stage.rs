@@ -72,6 +72,8 @@ impl Stage {
             grid: triple(launch.grid),
             block: triple(launch.block),
             dynamic_shared: launch.dynamic_shared,
+            cluster: None,
+            cooperative: false,
             args: launch.args.iter().map(|arg| arg.value.encode(&address_of)).collect(),
         })
     }

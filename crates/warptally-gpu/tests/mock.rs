@@ -23,6 +23,8 @@ pub const SWEEP_BYTES: u64 = 16 << 20;
 pub const DEVICE_BYTES: u64 = SWEEP_BYTES + (8 << 20);
 /// The counter that the toy GPU lacks.
 pub const LACKING: &str = Counter::HostReadSectors.name();
+/// Every byte of a tensor map that the toy driver makes.
+pub const MAP_BYTE: u8 = 0x4D;
 
 /// The module's one variable: 8 bytes that start as 1.
 const TABLE: Id = Id::MAX;
@@ -85,6 +87,8 @@ struct ToyGpu {
     made: Id,
     /// The memory of the variable `launches`.
     variable: Id,
+    sets: Vec<Vec<String>>,
+    /// Those of the collection under way.
     metrics: Vec<String>,
     passes: usize,
     /// The bytes read and written by each launch of this pass.
@@ -96,13 +100,17 @@ impl ToyGpu {
     fn describe(&self, request: &Request) -> String {
         match request {
             Request::Copy { from, .. } if self.memories[from].0 == MemoryKind::Pageable => "upload ".into(),
-            Request::Launch(kernel) => format!("{} ", kernel.name),
+            Request::Launch(Kernel { name, cluster, cooperative, .. }) => {
+                let cluster = cluster.map(|shape| format!(":{}", json!(shape))).unwrap_or_default();
+                format!("{name}{cluster}{} ", if *cooperative { ":cooperative" } else { "" })
+            }
             Request::Open { .. } => "open ".into(),
             Request::Load { .. } => "load ".into(),
             Request::LoadCubin { .. } => "cubin ".into(),
             Request::Variable { name, .. } => format!("variable:{name} "),
             Request::Write { .. } => "write ".into(),
             Request::ResetPersisting => "reset ".into(),
+            Request::EncodeMap(map) => format!("map:{} ", json!(map)),
             Request::Start => "[ ".into(),
             Request::Stop => "] ".into(),
             _ => String::new(),
@@ -144,16 +152,15 @@ impl ToyGpu {
             Request::Write { memory } => input.read_exact(self.bytes(*memory)).unwrap(),
             // As a driver does, it launches a kernel of its own.
             Request::ResetPersisting => self.launches.push((0, 0)),
+            Request::EncodeMap(_) => return Ok(json!(vec![MAP_BYTE; 128])),
             Request::Launch(kernel) => return self.launch(kernel),
             Request::Schedule { metrics } => {
-                self.metrics = metrics
-                    .iter()
-                    .filter(|metric| *metric != LACKING && !metric.starts_with("syslts"))
-                    .cloned()
-                    .collect();
-                return self.trouble.map_or(Ok(json!(CounterSet { id: 0, metrics: self.metrics.clone() })), Err);
+                let known = metrics.iter().filter(|metric| *metric != LACKING && !metric.starts_with("syslts"));
+                let set = CounterSet { id: self.sets.len() as Id, metrics: known.cloned().collect() };
+                self.sets.push(set.metrics.clone());
+                return self.trouble.map_or(Ok(json!(set)), Err);
             }
-            Request::Begin { .. } => self.passes = 0,
+            Request::Begin { set, .. } => (self.metrics, self.passes) = (self.sets[*set as usize].clone(), 0),
             Request::Start => (self.passes, self.launches) = (self.passes + 1, Vec::new()),
             Request::Stop => return Ok(json!(self.passes == PASSES)),
             Request::Finish => {
@@ -199,6 +206,11 @@ impl ToyGpu {
             }
             "read_table" => {
                 *self.bytes(Id::from_le_bytes(kernel.args[0][..4].try_into().unwrap())) = self.bytes(TABLE).clone();
+                (0, 0)
+            }
+            "read_last_argument" => {
+                let to = Id::from_le_bytes(kernel.args[0][..4].try_into().unwrap());
+                self.bytes(to).copy_from_slice(kernel.args.last().unwrap());
                 (0, 0)
             }
             "fault" => return Err(Cause::Fault),

@@ -72,6 +72,10 @@ pub fn judge(prediction: &Prediction, profile: Option<&Profile>, readings: &Read
 
     let mut judgement = Judgement::default();
     for (counter, estimate) in at_l1 {
+        // Nothing asked for it, so it is not missing.
+        if estimate.high == 0 && Counter::ON_DEMAND.contains(&counter) && readings.get(counter).is_none() {
+            continue;
+        }
         let slack = if profile.is_some() { 0 } else { (UNMEASURED_COUNTS * estimate.expected as f64) as u64 };
         let range = Estimate { low: estimate.low.saturating_sub(slack), high: estimate.high + slack, ..estimate };
         judgement.counters.insert(counter, compare(counter, range, 0, readings.get(counter), &with_jitter));

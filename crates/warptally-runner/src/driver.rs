@@ -15,7 +15,7 @@ use cust::sys::{self, CUfunction_attribute, CUjit_option, CUresult};
 use cust::{CudaApiVersion, CudaFlags};
 
 use crate::protocol::{self, Cause, Failure, Id, Kernel, Usage};
-use crate::{Result, failure};
+use crate::{Result, cuda12, failure};
 
 /// A kernel has to ask for more shared memory than this.
 const DEFAULT_SHARED_LIMIT: u32 = 48 << 10;
@@ -172,21 +172,33 @@ impl Gpu {
         }
 
         let args: Vec<*mut c_void> = kernel.args.iter_mut().map(|arg| arg.as_mut_ptr().cast()).collect();
-        let (grid, block) = (<(u32, u32, u32)>::from(kernel.grid), <(u32, u32, u32)>::from(kernel.block));
-        // SAFETY: the tool gives one argument for each parameter. What a kernel then does can harm only this process.
-        match unsafe { self.stream.launch(&function, grid, block, kernel.dynamic_shared, &args) } {
-            Ok(()) => {}
-            Err(error @ CudaError::OutOfMemory) => return Err(error.into()),
-            Err(error @ (CudaError::InvalidValue | CudaError::LaunchOutOfResources)) => {
-                let max = get(FunctionAttribute::MaxThreadsPerBlock)?;
-                let detail = format!("{error}; with {} registers, a block has at most {max} threads", usage.registers);
-                return Err(failure(Cause::LaunchRefused, detail));
-            }
-            // Under the profiler a launch waits for its kernel.
-            Err(error) => return Err(failure(Cause::Fault, error)),
+        // SAFETY: the function is loaded.
+        kernel.cluster = kernel.cluster.or(unsafe { cuda12::required_cluster(function.to_raw()) });
+        if kernel.cluster.is_some() || kernel.cooperative {
+            // SAFETY: the function and the stream are live, and the tool gives one argument for each parameter.
+            unsafe { cuda12::launch(function.to_raw(), self.stream.as_inner(), &kernel, &args) }?;
+        } else {
+            self.launch_plainly(&function, &kernel, &args)?;
         }
         CurrentContext::synchronize().map_err(|error| failure(Cause::Fault, error))?;
         Ok(usage)
+    }
+
+    fn launch_plainly(&self, function: &Function, kernel: &Kernel, args: &[*mut c_void]) -> Result<()> {
+        let (grid, block) = (<(u32, u32, u32)>::from(kernel.grid), <(u32, u32, u32)>::from(kernel.block));
+        // SAFETY: the tool gives one argument for each parameter. What a kernel then does can harm only this process.
+        match unsafe { self.stream.launch(function, grid, block, kernel.dynamic_shared, args) } {
+            Ok(()) => Ok(()),
+            Err(error @ CudaError::OutOfMemory) => Err(error.into()),
+            Err(error @ (CudaError::InvalidValue | CudaError::LaunchOutOfResources)) => {
+                let registers = function.get_attribute(FunctionAttribute::NumRegisters)?;
+                let max = function.get_attribute(FunctionAttribute::MaxThreadsPerBlock)?;
+                let detail = format!("{error}; with {registers} registers, a block has at most {max} threads");
+                Err(failure(Cause::LaunchRefused, detail))
+            }
+            // Under the profiler a launch waits for its kernel.
+            Err(error) => Err(failure(Cause::Fault, error)),
+        }
     }
 
     fn function(&self, module: Id, name: &str) -> Result<Function<'_>> {

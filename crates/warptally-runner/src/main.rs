@@ -1,6 +1,7 @@
 //! The only part of warptally that links the CUDA driver. It does one small step for each request and decides
 //! nothing: the method of measuring is in warptally-gpu, which also ends this process after a fault or a time-out.
 
+mod cuda12;
 mod cupti;
 mod driver;
 mod memory;
@@ -119,6 +120,7 @@ impl Runner {
             Request::Write { memory } => reply(output, Ok(allocations.write(memory, input)?)),
             Request::Read { memory } => reply(output, Ok(())).and_then(|()| allocations.read(memory, output)),
             Request::ResetPersisting => reply(output, gpu.reset_persisting()),
+            Request::EncodeMap(map) => reply(output, cuda12::encode_map(&map)),
             Request::Launch(kernel) => reply(output, gpu.launch(kernel)),
             Request::Schedule { metrics } => reply(output, profiler.and_then(|profiler| profiler.schedule(metrics))),
             Request::Begin { set, capacity } => reply(output, profiler.and_then(|it| it.begin(set, capacity))),

@@ -3,6 +3,7 @@
 use std::error::Error;
 
 use warptally_cases::{Entry, case_file};
+use warptally_core::Counter;
 use warptally_gpu::{Image, Session, find_runner};
 use warptally_ptx::Module;
 
@@ -18,7 +19,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     for case in file.cases.into_iter().filter(|case| filter.split(',').any(|part| case.name().contains(part))) {
         let case = Entry::File(case).case(&[])?;
         let launch = module.kernel(&case.launch.kernel)?.for_driver(&case.launch);
-        for (metric, reading) in session.measure(Image::Ptx(&ptx), &launch, repeats)?.by_name {
+        for (metric, reading) in session.measure_with(Image::Ptx(&ptx), &launch, &Counter::ON_DEMAND, repeats)?.by_name
+        {
             let [median, min, max] = [reading.value, reading.min, reading.max].map(|count| count.to_string());
             csv.write_record([&case.name, &metric, &median, &min, &max])?;
         }

@@ -19,7 +19,9 @@ pub trait Hardware {
     fn gpu(&self) -> &Gpu;
     /// Launches once, and returns the `wanted` buffers.
     fn run(&mut self, image: Image, launch: &Launch, wanted: &[usize]) -> Result<Vec<Vec<u8>>, GpuError>;
-    fn measure(&mut self, image: Image, launch: &Launch, repeats: u32) -> Result<Readings, GpuError>;
+    /// Reads the usual counters, and the `extra` ones.
+    fn measure(&mut self, image: Image, launch: &Launch, extra: &[Counter], repeats: u32)
+    -> Result<Readings, GpuError>;
 }
 
 impl Hardware for Session {
@@ -31,8 +33,14 @@ impl Hardware for Session {
         self.run(image, launch, wanted)
     }
 
-    fn measure(&mut self, image: Image, launch: &Launch, repeats: u32) -> Result<Readings, GpuError> {
-        self.measure(image, launch, repeats)
+    fn measure(
+        &mut self,
+        image: Image,
+        launch: &Launch,
+        extra: &[Counter],
+        repeats: u32,
+    ) -> Result<Readings, GpuError> {
+        self.measure_with(image, launch, extra, repeats)
     }
 }
 
@@ -85,9 +93,11 @@ impl Instruments {
         let Some((gpu, modelled)) = self.gpu.as_mut().zip(analysis.modelled.as_ref()) else { return Ok(false) };
         let (mut attempts, mut first_off) = (0, None);
         let mut trial = Analysis { profile: analysis.profile.clone().filter(|_| has_profile), ..analysis.clone() };
+        let is_expected = |counter| modelled.prediction.counters.get(counter).is_some_and(|it| it.high > 0);
+        let extra: &[_] = if Counter::ON_DEMAND.iter().any(is_expected) { &Counter::ON_DEMAND } else { &[] };
         // Running the model again can take long, so noise gets its chances first.
         let readings = loop {
-            let readings = modelled.on_gpu(|image, launch| gpu.measure(image, launch, REPEATS[attempts]))?;
+            let readings = modelled.on_gpu(|image, launch| gpu.measure(image, launch, extra, REPEATS[attempts]))?;
             attempts += 1;
             let judgement = trial.judge(&readings).expect("there is a model");
             let Some(off) = judgement.differing().chain(judgement.with(Status::TooNoisy)).next() else {

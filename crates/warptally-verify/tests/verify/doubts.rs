@@ -349,3 +349,17 @@ fn a_range_that_noise_dominates_does_not_agree() {
         [Status::BelowNoise, Status::Agrees]
     );
 }
+
+#[test]
+fn a_counter_that_is_read_on_demand_is_missing_only_if_it_should_have_counted() {
+    let status = |expected, reading: Option<u64>| {
+        let mut trial = Trial::of("", STORE);
+        let estimate = warptally_model::Estimate { expected, low: expected, high: expected };
+        Rc::make_mut(&mut trial.modelled.prediction).counters.insert(BulkLoadSectors, estimate);
+        trial.readings.by_name.remove(BulkLoadSectors.name());
+        let trial = trial.with(reading.map(|value| (BulkLoadSectors, value)).as_slice());
+        trial.judge().counters.get(&BulkLoadSectors).map(|it| it.status)
+    };
+    assert_eq!([status(0, None), status(4, None)], [None, Some(Status::Missing)]);
+    assert_eq!([status(0, Some(0)), status(0, Some(400))], [Some(Status::Agrees), Some(Status::Differs)]);
+}

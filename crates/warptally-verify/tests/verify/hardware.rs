@@ -76,11 +76,18 @@ impl Hardware for Scripted {
         Ok(wanted.iter().map(|&buffer| buffers[buffer].clone()).collect())
     }
 
-    fn measure(&mut self, image: Image, launch: &Launch, repeats: u32) -> Result<Readings, GpuError> {
+    fn measure(
+        &mut self,
+        image: Image,
+        launch: &Launch,
+        extra: &[Counter],
+        repeats: u32,
+    ) -> Result<Readings, GpuError> {
         let predict = |executor: &dyn Executor| {
             warptally_model::predict(executor, launch, &Profile::reference(), &Options::default())
         };
         let counters = on_cpu(accepted(image)?, launch, predict).0.unwrap().counters.into_iter();
+        let counters = counters.filter(|(counter, _)| !Counter::ON_DEMAND.contains(counter) || extra.contains(counter));
         let counters = counters.map(|(counter, model)| (counter, Reading::exact(model.expected as f64)));
         let resources = Some(Resources { registers: 16, ..Resources::default() });
         let mut readings = Readings { repeats, resources, ..counters.collect() };

@@ -1,0 +1,1 @@
+../../warptally-runner/src/cuda12.rs
