@@ -10,7 +10,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 /// Changes when the kernel's code, the launch or an input does, and not when lines move or other kernels change.
 pub fn fingerprint(kernel: &Kernel, launch: &Launch) -> String {
-    let Launch { kernel: name, grid, block, dynamic_shared, cache, buffers, args, variables } = launch;
+    let Launch { kernel: name, grid, block, dynamic_shared, cache, buffers, args, variables, grouping: _ } = launch;
     let [grid, block] = [grid, block].map(|Dim3 { x, y, z }| format!(r#"{{"x":{x},"y":{y},"z":{z}}}"#));
     let cache = match cache {
         CacheState::Cold => "cold",
@@ -80,6 +80,9 @@ impl Encoder {
         match value {
             Value::Scalar { ty, bits } => format!(r#""scalar":{{"ty":"{ty}","bits":{bits}}}"#),
             Value::Pointer { buffer, offset } => format!(r#""pointer":{{"buffer":{buffer},"offset":{offset}}}"#),
+            Value::TensorMap { buffer, offset, map } => {
+                format!(r#""tensor_map":{{"buffer":{buffer},"words":{}}}"#, list(map.encode(*offset)))
+            }
             Value::Struct(fields) => format!(r#""struct":{}"#, self.args(fields)),
             Value::Bytes(bytes) => format!(r#""bytes":{}"#, list(bytes)),
             Value::Array(array) => format!(r#""array":{}"#, self.buffer(array)),

@@ -34,6 +34,7 @@ fn every_form_of_launch_keeps_its_fingerprint() {
         block: Dim3::new(4, 5, 6),
         dynamic_shared: 64,
         variables: Vec::new(),
+        grouping: Default::default(),
         cache: CacheState::Cold,
         buffers: buffers.collect(),
         args: vec![arg(Value::Pointer { buffer: 1, offset: 8 }), arg(Value::Struct(fields))],

@@ -219,7 +219,7 @@ impl Counter {
     /// The counter of such accesses' requests. Shared memory has none.
     pub const fn requests(space: Space, kind: Kind) -> Option<Self> {
         Some(match (space, kind) {
-            (Space::Shared, _) => return None,
+            (Space::Shared | Space::Cluster, _) => return None,
             (Space::Global, _) => Self::global(kind).0,
             (Space::Local, Kind::Load) => Self::LocalLoadRequests,
             (Space::Local, _) => Self::LocalStoreRequests,
@@ -232,9 +232,9 @@ impl Counter {
             (Space::Global, _) => Self::global(kind).1,
             (Space::Local, Kind::Load) => Self::LocalLoadSectors,
             (Space::Local, _) => Self::LocalStoreSectors,
-            (Space::Shared, Kind::Load) => Self::SharedLoadWavefronts,
-            (Space::Shared, Kind::Store) => Self::SharedStoreWavefronts,
-            (Space::Shared, _) => Self::SharedAtomicWavefronts,
+            (Space::Shared | Space::Cluster, Kind::Load) => Self::SharedLoadWavefronts,
+            (Space::Shared | Space::Cluster, Kind::Store) => Self::SharedStoreWavefronts,
+            (Space::Shared | Space::Cluster, _) => Self::SharedAtomicWavefronts,
         }
     }
 

@@ -26,6 +26,11 @@ pub trait Executor: Sync {
 
     fn resources(&self) -> Resources;
 
+    /// The blocks that run together: a cluster, or the whole grid of a cooperative launch.
+    fn cluster(&self) -> Dim3 {
+        Dim3::new(1, 1, 1)
+    }
+
     /// Whether it runs what the GPU runs, so that its registers and its local memory are real.
     fn is_machine_code(&self) -> bool {
         false
@@ -50,8 +55,13 @@ pub trait Executor: Sync {
 }
 
 pub trait Worker {
-    /// Runs one block to its end, replacing the contents of `trace`.
+    /// Runs one block to its end, replacing the contents of `trace`. The rest of its cluster runs with it.
     fn run_block(&mut self, block: Dim3, trace: &mut BlockTrace) -> Result<(), Fault>;
+
+    /// Gives the traces of all of [`Executor::cluster`] at once, by rank. A reader uses this or the other, never both.
+    fn run_cluster(&mut self, first: Dim3, traces: &mut [BlockTrace]) -> Result<(), Fault> {
+        self.run_block(first, &mut traces[0])
+    }
 }
 
 /// A line of source or, where the PTX names no source, of the PTX.

@@ -21,6 +21,10 @@ pub enum FaultKind {
     Misaligned,
     /// A barrier or warp collective that only some of its threads reach.
     DivergentBarrier,
+    /// A wait for an mbarrier or a cluster's barrier that nothing will complete.
+    Deadlock,
+    /// An mbarrier or a tensor map that was not set up, or is used against its rules.
+    InvalidObject,
     /// A panic, a failed assertion or `trap`.
     Trap,
     /// The block was still running at the work limit.
@@ -36,6 +40,8 @@ impl FaultKind {
             Self::OutOfBounds => "out-of-bounds",
             Self::Misaligned => "misaligned-address",
             Self::DivergentBarrier => "divergent-barrier",
+            Self::Deadlock => "deadlock",
+            Self::InvalidObject => "invalid-object",
             Self::Trap => "trap",
             Self::WorkLimit => "work-limit",
             Self::Unsupported => "unsupported",

@@ -22,6 +22,38 @@ pub struct Launch {
     /// The `__constant__` and `__device__` variables that the host sets before the launch.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub variables: Vec<Arg>,
+    #[serde(default, skip_serializing_if = "Grouping::is_plain")]
+    pub grouping: Grouping,
+}
+
+/// Which blocks are sure to be on the GPU together.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Grouping {
+    /// In blocks. `None` if the kernel fixes it, or has no clusters.
+    pub cluster: Option<Dim3>,
+    /// Whether all blocks are, so that they can wait for one another.
+    pub is_cooperative: bool,
+}
+
+impl Grouping {
+    pub const MAX_CLUSTER_BLOCKS: u64 = 16;
+
+    pub fn is_plain(&self) -> bool {
+        *self == Self::default()
+    }
+
+    /// Checks a cluster's shape, whether the launch or the kernel gives it.
+    pub fn check_cluster(cluster: Dim3, grid: Dim3) -> Result<(), LaunchError> {
+        let sides = [(grid.x, cluster.x), (grid.y, cluster.y), (grid.z, cluster.z)];
+        match cluster.count() {
+            0 => Err(LaunchError::Empty { what: "cluster", shape: cluster }),
+            count if count > Self::MAX_CLUSTER_BLOCKS => Err(LaunchError::ClusterTooLarge(cluster)),
+            _ if sides.iter().any(|(grid, cluster)| grid % cluster != 0) => {
+                Err(LaunchError::PartClusters { grid, cluster })
+            }
+            _ => Ok(()),
+        }
+    }
 }
 
 /// What L2 holds when the kernel starts.
@@ -79,6 +111,12 @@ pub enum LaunchError {
     BlockTooLarge(Dim3),
     #[error("the grid {0} is too large; a grid has at most 2147483647 blocks along x, and 65535 along y and z")]
     GridTooLarge(Dim3),
+    #[error("the cluster {0} is too large; a cluster has at most {max} blocks", max = Grouping::MAX_CLUSTER_BLOCKS)]
+    ClusterTooLarge(Dim3),
+    #[error("the grid {grid} is no whole number of clusters of {cluster}; round each side of the grid up")]
+    PartClusters { grid: Dim3, cluster: Dim3 },
+    #[error("the tensor map `{name}` is invalid: {reason}")]
+    TensorMap { name: String, reason: String },
     #[error("buffer `{name}` takes the launch past the limit of {limit} GiB for all its buffers; use a smaller size", limit = Launch::MAX_BYTES >> 30)]
     TooMuchMemory { name: String },
     #[error("buffer `{name}` is to be filled with numbers below 0; give a bound of 1 or more")]
@@ -116,9 +154,16 @@ impl Launch {
         if self.grid.x > i32::MAX as u32 || self.grid.y > 65535 || self.grid.z > 65535 {
             return Err(LaunchError::GridTooLarge(self.grid));
         }
+        self.grouping.cluster.map_or(Ok(()), |cluster| Grouping::check_cluster(cluster, self.grid))?;
         let mut total = 0_u64;
-        let fields = self.args.iter().chain(&self.variables).flat_map(|arg| arg.fields());
-        let arrays = fields.filter_map(|field| if let Value::Array(array) = field.value { Some(array) } else { None });
+        let fields = || self.args.iter().chain(&self.variables).flat_map(|arg| arg.fields());
+        for field in fields() {
+            if let Value::TensorMap { map, .. } = field.value {
+                map.validate().map_err(|reason| LaunchError::TensorMap { name: field.path, reason })?;
+            }
+        }
+        let arrays =
+            fields().filter_map(|field| if let Value::Array(array) = field.value { Some(array) } else { None });
         for buffer in self.buffers.iter().chain(arrays) {
             let (name, expected) = (buffer.name.clone(), buffer.bytes());
             total = total.saturating_add(expected);

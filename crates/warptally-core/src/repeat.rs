@@ -146,7 +146,7 @@ impl BlockTrace {
             || syncs.iter().any(|sync| sync.kind == SyncKind::Block);
         if before.len() != after.len()
             || !before.iter().zip(after).all(is_moved)
-            || syncs.iter().any(|sync| matches!(sync.kind, SyncKind::Named(_)))
+            || syncs.iter().any(|sync| matches!(sync.kind, SyncKind::Event(_)))
             || needs_other_warps && folding.shared_room.is_none()
         {
             return false;
@@ -209,7 +209,7 @@ impl BlockTrace {
     /// About how much memory it takes.
     pub fn bytes(&self) -> usize {
         let warp = |it: &WarpTrace| size_of_val(&*it.accesses) + size_of_val(&*it.syncs) + size_of_val(&*it.repeats);
-        self.warps.iter().map(warp).sum::<usize>() + size_of_val(&*self.offsets)
+        self.warps.iter().map(warp).sum::<usize>() + size_of_val(&*self.offsets) + size_of_val(&*self.events.all)
     }
 }
 
@@ -221,7 +221,7 @@ impl WarpFolding {
         for position in self.settled.0..=accesses.len() {
             while let Some(&sync) = syncs.get(next_sync).filter(|sync| sync.before as usize <= position) {
                 // Even a late fence changes what counts as a race.
-                let is_first_of_kind = matches!(sync.kind, SyncKind::Fence | SyncKind::Named(_))
+                let is_first_of_kind = matches!(sync.kind, SyncKind::Fence | SyncKind::Event(_))
                     && !std::mem::replace(&mut self.has_own_ordering, true);
                 if self.room > 0 || self.shared_room != Some(0) || is_first_of_kind {
                     syncs[syncs_kept] = Sync { before: kept as u32, ..sync };

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::repeat::{Folding, Repeat};
-use crate::{Hints, WARP_SIZE};
+use crate::{Events, Flops, Hints, WARP_SIZE};
 
 /// A place in a kernel; [`crate::Executor::site`] says where.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -18,10 +18,18 @@ pub enum Space {
     Shared,
     /// Addresses are offsets into each thread's own local memory.
     Local,
+    /// The shared memory of another block of the cluster. Addresses are offsets with that block's rank on top; see
+    /// [`crate::RANK_SHIFT`].
+    Cluster,
 }
 
 impl Space {
-    pub const ALL: [Self; 3] = [Self::Global, Self::Shared, Self::Local];
+    pub const ALL: [Self; 4] = [Self::Global, Self::Shared, Self::Local, Self::Cluster];
+
+    /// Whether its accesses go to the caches.
+    pub fn is_cached(self) -> bool {
+        matches!(self, Self::Global | Self::Local)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -67,6 +75,10 @@ pub enum Policy {
     AsyncCopyBypassL1,
     /// `ldmatrix`: each active lane names a 16-byte row.
     Matrix,
+    /// A warpgroup's product reads an operand, in rows as [`Policy::Matrix`] has them.
+    Product,
+    /// A part of either side of a bulk copy. Its lanes are just pieces of the box, and all belong to one thread.
+    Bulk,
     /// An atomic that is a compare-and-swap.
     CompareAndSwap,
     /// A 32-bit integer reduction that adds the constant 1, which shared memory does for many lanes at once.
@@ -78,6 +90,11 @@ pub enum Policy {
 }
 
 impl Policy {
+    /// Whether it is a half of a `cp.async`.
+    pub fn is_async_copy(self) -> bool {
+        matches!(self, Self::AsyncCopy | Self::AsyncCopyBypassL1)
+    }
+
     /// Whether a load or store can meet another thread's with no barrier between them.
     pub fn is_coherent(self) -> bool {
         matches!(self, Self::Coherent | Self::BlockCoherent)
@@ -88,7 +105,7 @@ impl Policy {
 pub struct Op {
     pub space: Space,
     pub kind: Kind,
-    /// Bytes per lane: 1, 2, 4, 8 or 16. Addresses are multiples of it.
+    /// Bytes per lane: 1, 2, 4, 8 or 16, and up to 64 in a bulk copy. Addresses are multiples of it.
     pub width: u8,
     pub policy: Policy,
     pub hints: Hints,
@@ -103,10 +120,13 @@ impl Op {
         self.policy == Policy::Prefetch
     }
 
-    /// Whether [`crate::Counter::units`] has it. Matrix loads and asynchronous copies have shared counters of their own.
+    /// Whether [`crate::Counter::units`] has it. Matrices, copies and remote accesses have counters of their own.
     pub fn is_counted(self) -> bool {
-        let has_its_own = matches!(self.policy, Policy::Matrix | Policy::AsyncCopy | Policy::AsyncCopyBypassL1);
-        !(self.is_prefetch() || self.space == Space::Shared && has_its_own)
+        match self.policy {
+            Policy::Prefetch | Policy::Matrix | Policy::Product | Policy::Bulk => false,
+            Policy::AsyncCopy | Policy::AsyncCopyBypassL1 => self.space != Space::Shared,
+            _ => self.space != Space::Cluster,
+        }
     }
 
     /// Whether it becomes a loop that loads, and then compares and swaps, until no other lane has come between.
@@ -142,14 +162,14 @@ pub struct Access {
 pub enum SyncKind {
     /// A barrier of the whole block.
     Block,
-    /// A barrier of some of the block's warps.
-    Named(u8),
     /// A barrier of these lanes of the warp.
     Warp(u32),
     /// A memory fence, or the ordering half of an acquire or release.
     Fence,
     /// The SM drops all that its L1 holds, as it does after a fence or an acquire that reaches past the block.
     InvalidateL1,
+    /// An index into [`BlockTrace::events`].
+    Event(u32),
 }
 
 /// Synchronisation that came just before access number `before` of its warp.
@@ -186,14 +206,6 @@ impl WarpTrace {
     }
 }
 
-/// Floating-point operations over all lanes; a fused multiply-add is two.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Flops {
-    pub half: u64,
-    pub single: u64,
-    pub double: u64,
-}
-
 #[derive(Clone, Debug, Default)]
 pub struct BlockTrace {
     pub warps: Vec<WarpTrace>,
@@ -205,6 +217,10 @@ pub struct BlockTrace {
     pub skipped: u64,
     /// Zero from an executor that cannot count them.
     pub flops: Flops,
+    /// The sectors that the block's bulk loads deliver beyond those that they read: multicasts, and the parts of boxes
+    /// that hang over an edge.
+    pub unread_sectors: u64,
+    pub events: Events,
     pub folding: Folding,
 }
 
@@ -219,8 +235,18 @@ impl BlockTrace {
         }
         self.folding.reset();
         self.offsets.clear();
-        (self.work, self.skipped) = (0, 0);
+        (self.work, self.skipped, self.unread_sectors) = (0, 0, 0);
         self.flops = Flops::default();
+        self.events.all.clear();
+        self.events.cut_at = None;
+    }
+
+    /// An empty trace that asks an executor for as much as this one does.
+    pub fn blank(&self) -> Self {
+        let mut blank = Self::default();
+        (blank.folding.ordered, blank.folding.ordered_shared) = (self.folding.ordered, self.folding.ordered_shared);
+        blank.events.are_wanted = self.events.are_wanted;
+        blank
     }
 
     #[inline]

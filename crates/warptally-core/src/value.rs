@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Buffer, Scalar};
+use crate::{Buffer, Scalar, TensorMap};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Arg {
@@ -23,6 +23,12 @@ pub enum Value {
     Pointer {
         buffer: usize,
         offset: u64,
+    },
+    /// A `CUtensorMap` of a tensor that starts where such a pointer would point.
+    TensorMap {
+        buffer: usize,
+        offset: u64,
+        map: Box<TensorMap>,
     },
     /// Laid out as C does.
     Struct(Vec<Arg>),
@@ -61,6 +67,9 @@ impl Value {
             match value {
                 Value::Scalar { ty, bits } => out.copy_from_slice(&bits.to_le_bytes()[..ty.size()]),
                 Value::Pointer { buffer, offset } => out.copy_from_slice(&(address_of(*buffer) + offset).to_le_bytes()),
+                Value::TensorMap { buffer, offset, map } => {
+                    out.copy_from_slice(map.encode(address_of(*buffer) + offset).map(u32::to_le_bytes).as_flattened());
+                }
                 Value::Bytes(bytes) => out.copy_from_slice(bytes),
                 Value::Array(array) => array.fill.write(array.element, 0, out),
                 Value::Struct(_) | Value::Aligned { .. } => unreachable!("fields are neither"),
@@ -74,6 +83,7 @@ impl Value {
         match self {
             Value::Scalar { ty, .. } => ty.size() as u64,
             Value::Pointer { .. } => 8,
+            Value::TensorMap { .. } => TensorMap::BYTES as u64,
             Value::Bytes(bytes) => bytes.len() as u64,
             Value::Array(array) => array.bytes(),
             Value::Struct(fields) => round_up(places(fields).last().map_or(0, |last| last.end), self.alignment()),
@@ -86,6 +96,7 @@ impl Value {
         match self {
             Value::Scalar { ty, .. } | Value::Array(Buffer { element: ty, .. }) => ty.size() as u64,
             Value::Pointer { .. } => 8,
+            Value::TensorMap { .. } => TensorMap::ALIGNMENT,
             Value::Bytes(_) => 1,
             Value::Struct(fields) => fields.iter().map(|field| field.value.alignment()).max().unwrap_or(1),
             Value::Aligned { align, .. } => *align,

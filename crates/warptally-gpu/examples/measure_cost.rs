@@ -75,6 +75,7 @@ fn vec_add() -> Launch {
         block: Dim3::new(256, 1, 1),
         dynamic_shared: 0,
         variables: Vec::new(),
+        grouping: Default::default(),
         cache: CacheState::Cold,
         buffers: ["a", "b", "c"].map(buffer).into(),
         args: values.map(|value| Arg { name: String::new(), value }).collect(),

@@ -153,6 +153,7 @@ fn launch(kernel: usize, pattern: &str) -> Result<Launch, Box<dyn Error>> {
         block: Dim3::new(32, 1, 1),
         dynamic_shared: 0,
         variables: Vec::new(),
+        grouping: Default::default(),
         cache: CacheState::Cold,
         buffers: vec![Buffer {
             name: String::new(),

@@ -89,6 +89,7 @@ mod tests {
             block: Dim3::new(BLOCK, 1, 1),
             dynamic_shared: 0,
             variables: Vec::new(),
+            grouping: Default::default(),
             cache: CacheState::Cold,
             buffers: vec![Buffer { fill: Fill::Zeros, ..buffer.clone() }],
             args: values.map(|value| Arg { name: String::new(), value }).collect(),

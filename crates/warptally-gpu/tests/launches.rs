@@ -19,6 +19,7 @@ pub fn launch(kernel: &str, buffers: Vec<Buffer>) -> Launch {
         block: Dim3::new(32, 1, 1),
         dynamic_shared: 0,
         variables: Vec::new(),
+        grouping: Default::default(),
         cache: CacheState::Cold,
         args: (0..buffers.len()).map(pointer).collect(),
         buffers,

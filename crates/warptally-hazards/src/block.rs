@@ -96,7 +96,7 @@ fn is_updated_in_place(load: &Access, later: &[Access]) -> bool {
 fn region(trace: &BlockTrace, access: &Access) -> u64 {
     let bit = |lane| 2 << (locate(trace.address(access, lane)).0 % 63);
     match (access.op.space, access.shape) {
-        (Space::Local, _) => 0,
+        (Space::Local | Space::Cluster, _) => 0,
         (Space::Shared, _) => 1,
         (Space::Global, Shape::Stride(_)) => bit(access.mask.trailing_zeros() as usize),
         (Space::Global, Shape::Offsets(_)) => warptally_core::lanes(access.mask).fold(0, |bits, lane| bits | bit(lane)),

@@ -188,10 +188,11 @@ impl Worker for WatchedWorker<'_> {
     fn run_block(&mut self, block: Dim3, trace: &mut BlockTrace) -> Result<(), Fault> {
         let Watched { launch, find_hazards, seen, .. } = self.watched;
         trace.folding.ordered_shared = if *find_hazards { CHECKED_SHARED } else { 0 };
+        trace.events.are_wanted = *find_hazards;
         self.inner.run_block(block, trace)?;
         let block = launch.grid.linear(block);
         let mut syncs = trace.warps.iter().flat_map(|warp| &warp.syncs);
-        let has_own_ordering = syncs.any(|sync| matches!(sync.kind, SyncKind::Fence | SyncKind::Named(_)));
+        let has_own_ordering = syncs.any(|sync| matches!(sync.kind, SyncKind::Fence | SyncKind::Event(_)));
         let sightings = if *find_hazards && !has_own_ordering { self.checker.check(block, trace) } else { Vec::new() };
 
         let has_long_blocks = trace.has_repeats(&[Space::Shared, Space::Global]);

@@ -51,7 +51,7 @@ pub fn for_each_word(trace: &BlockTrace, access: &Access, mut visit: impl FnMut(
         _ => {
             let (mut word, mut bits) = (0, 0);
             for address in lanes(access.mask).map(|lane| trace.address(access, lane)) {
-                let lane_bits = ((1 << width) - 1) << (address % WORD_BYTES);
+                let lane_bits = u64::MAX >> (WORD_BYTES - width) << (address % WORD_BYTES);
                 if bits != 0 && (address / WORD_BYTES != word || bits & lane_bits != 0) {
                     visit(word, std::mem::take(&mut bits));
                 }

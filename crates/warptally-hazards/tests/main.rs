@@ -66,6 +66,7 @@ fn launch() -> Launch {
         block: Dim3::new(64, 1, 1),
         dynamic_shared: 0,
         variables: Vec::new(),
+        grouping: Default::default(),
         cache: CacheState::Cold,
         buffers: vec![Buffer { name: "x".into(), element, len: 1024, fill, upload: false, placement }],
         args: Vec::new(),

@@ -100,7 +100,7 @@ impl Tally {
             sum.unordered += tally.unordered;
             Worst::keep_worse(&mut sum.worst, &tally.worst);
         }
-        add_flops(&mut self.flops, other.flops);
+        self.flops.add(other.flops);
         self.work += other.work;
         self.skipped += other.skipped;
         self.lines += other.lines;
@@ -129,12 +129,6 @@ impl Tally {
     pub fn cost(&self, row: &SiteRow) -> Cost {
         self.rows.get(row).map(|tally| tally.cost).unwrap_or_default()
     }
-}
-
-pub fn add_flops(sum: &mut Flops, other: Flops) {
-    sum.half = sum.half.saturating_add(other.half);
-    sum.single = sum.single.saturating_add(other.single);
-    sum.double = sum.double.saturating_add(other.double);
 }
 
 /// Requests that differ only by a whole number of lines cost the same, so each such pattern is worked out once.
@@ -191,7 +185,7 @@ impl<'a> BlockCounter<'a> {
     pub fn count(&mut self, block: u64, trace: &BlockTrace, touches: &mut Vec<Touch>) -> BlockSample {
         self.totals.work += trace.work.max(1);
         self.totals.skipped += trace.skipped;
-        add_flops(&mut self.totals.flops, trace.flops);
+        self.totals.flops.add(trace.flops);
         self.offset_hashes.clear();
         self.offset_hashes.extend(trace.offsets.iter().map(|offsets| xxh3_64(bytemuck::cast_slice(offsets))));
 
@@ -408,7 +402,7 @@ impl<'a> BlockCounter<'a> {
                 .lines
                 .extend(sorted.lines(op.width).map(|(line, bytes)| (line.wrapping_sub(base / LINE_BYTES), bytes))),
             Space::Local if self.options.local => local_lines(access, &addresses, &mut pattern.lines),
-            Space::Local | Space::Shared => {}
+            Space::Local | Space::Shared | Space::Cluster => {}
         }
         if op.hints.fetch == FetchHint::TwoLines && !is_split {
             add_second_lines(base / LINE_BYTES, &mut pattern.lines);

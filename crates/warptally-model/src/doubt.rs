@@ -119,7 +119,7 @@ fn extremes(
     // A lane by itself takes one sector or wavefront, or one for each piece of a wide access.
     let pieces = match op.space {
         Space::Global => 1,
-        Space::Shared => width.div_ceil(8),
+        Space::Shared | Space::Cluster => width.div_ceil(8),
         Space::Local => width.div_ceil(4),
     };
     let span = |modelled: u64| match (cause, op.space) {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use warptally_core::{Flops, Launch};
 
-use crate::count::{SiteRow, Tally, Worst, add_flops};
+use crate::count::{SiteRow, Tally, Worst};
 use crate::request::{Cost, Count};
 use crate::span::Span;
 use crate::survey::Survey;
@@ -92,8 +92,7 @@ impl Totals {
         let scale =
             |flops| (u128::from(flops) * u128::from(blocks) / u128::from(sampled)).try_into().unwrap_or(u64::MAX);
         self.instructions = self.instructions.saturating_add(scale(tally.work));
-        let Flops { half, single, double } = tally.flops;
-        add_flops(&mut self.flops, Flops { half: scale(half), single: scale(single), double: scale(double) });
+        self.flops.add(Flops::of_counts(tally.flops.counts().map(scale)));
     }
 }
 

@@ -82,6 +82,7 @@ impl Kernel {
             block: Dim3::new(THREADS as u32, 1, 1),
             dynamic_shared: 0,
             variables: Vec::new(),
+            grouping: Default::default(),
             cache: CacheState::Cold,
             buffers: buffers.iter().map(buffer).collect(),
             args: Vec::new(),

@@ -139,6 +139,7 @@ pub fn launch(blocks: u32, threads: u32) -> Launch {
         block: Dim3::new(threads, 1, 1),
         dynamic_shared: 0,
         variables: Vec::new(),
+        grouping: Default::default(),
         cache: CacheState::Cold,
         buffers: vec![Buffer {
             name: name(),

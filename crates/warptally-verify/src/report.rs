@@ -355,7 +355,7 @@ impl From<Fault> for Check {
 pub(crate) fn memory_name<'a>(launch: &'a Launch, traffic: &SiteTraffic) -> &'a str {
     match (traffic.buffer, traffic.op.space) {
         (Some(buffer), _) => &launch.buffers[buffer].name,
-        (None, Space::Shared) => "<shared>",
+        (None, Space::Shared | Space::Cluster) => "<shared>",
         (None, Space::Local) => "<local>",
         (None, Space::Global) => "<module>",
     }

@@ -32,6 +32,7 @@ pub fn case(text: &Text, syntax: &Spanned<CaseSyntax>, overrides: &[(&str, i128)
     let mut builder = Builder { text, params, buffers: Vec::new(), spans: Vec::new() };
     let states = [("cold", CacheState::Cold), ("warm", CacheState::Warm), ("uploaded", CacheState::Uploaded)];
     let launch = Launch {
+        grouping: Default::default(),
         kernel: case.kernel.clone(),
         grid: builder.shape(&case.grid)?,
         block: builder.shape(&case.block)?,
@@ -142,6 +143,9 @@ impl Builder<'_> {
 
     fn blame(&self, error: &LaunchError, case: &CaseSyntax) -> Range<usize> {
         match error {
+            LaunchError::ClusterTooLarge(_) | LaunchError::PartClusters { .. } | LaunchError::TensorMap { .. } => {
+                case.name.span()
+            }
             LaunchError::Empty { what: "grid", .. } | LaunchError::GridTooLarge(_) => case.grid.span(),
             LaunchError::Empty { .. } | LaunchError::BlockTooLarge(_) => case.block.span(),
             LaunchError::TooMuchMemory { name }

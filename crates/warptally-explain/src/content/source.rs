@@ -56,6 +56,7 @@ pub(super) fn section(explanation: &Explanation) -> Option<Section> {
 /// "load a", "store shared".
 pub(crate) fn access_name(explanation: &Explanation, traffic: &SiteTraffic) -> String {
     let memory = match (traffic.buffer, traffic.op.space) {
+        (None, Space::Cluster) => "the cluster's shared memory".into(),
         (Some(index), _) => explanation.evidence.buffer_name(index),
         (None, Space::Shared) => "shared memory".into(),
         (None, Space::Local) => "local memory".into(),

@@ -37,6 +37,7 @@ impl Kernel {
             block: Dim3::new(256, 1, 1),
             dynamic_shared: 0,
             variables: Vec::new(),
+            grouping: Default::default(),
             cache: CacheState::Cold,
             buffers: vec![buffer("a"), buffer("b")],
             args: Vec::new(),

@@ -51,7 +51,7 @@ fn every_recorded_request_is_in_range_and_all_but_the_guesses_are_right() {
             let (op, measured) = (operation(column), measured.parse().unwrap());
             let elements = match op.space {
                 Space::Global => (2 << 20) / u64::from(op.width),
-                Space::Shared => 2048,
+                Space::Shared | Space::Cluster => 2048,
                 Space::Local => 64,
             };
             let addresses = std::array::from_fn(|lane| indices[lane].unwrap_or(0) % elements * u64::from(op.width));

@@ -222,6 +222,7 @@ fn misfit(parameter: &Parameter, arg: &Arg) -> Option<String> {
             };
             (fits, format!("of type {ty}"))
         }
+        Value::TensorMap { .. } => (true, format!("a tensor map of {size} bytes")),
         Value::Bytes(_) => (true, format!("a struct of {size} bytes")),
         Value::Array(_) => (parameter.class == Bytes, format!("an array of {size} bytes")),
         Value::Struct(_) | Value::Aligned { .. } => {

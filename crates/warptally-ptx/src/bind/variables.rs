@@ -50,7 +50,7 @@ pub fn find(program: &Program, name: &str) -> Result<usize, BindError> {
 /// The [`Targets`] whose addresses the launch puts in variables.
 pub fn pointed_to(launch: &Launch) -> u64 {
     launch.variables.iter().flat_map(Arg::fields).fold(0, |all, field| match field.value {
-        Value::Pointer { buffer, .. } => all | Targets::buffer(*buffer),
+        Value::Pointer { buffer, .. } | Value::TensorMap { buffer, .. } => all | Targets::buffer(*buffer),
         _ => all,
     })
 }

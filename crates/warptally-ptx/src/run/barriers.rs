@@ -97,7 +97,7 @@ impl Machine<'_> {
         }
         let is_whole =
             barrier.action != BarrierAction::Arrive && matches!(expected_warps, count if count == 0 || count == warps);
-        trace.warps[index].sync(if is_whole { SyncKind::Block } else { SyncKind::Named(number as u8) });
+        trace.warps[index].sync(if is_whole { SyncKind::Block } else { SyncKind::Fence });
 
         let state = &mut self.barriers.barriers[number];
         (state.arrivals, state.expected_warps) = (state.arrivals + 1, expected_warps);

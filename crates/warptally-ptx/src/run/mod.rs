@@ -239,7 +239,8 @@ impl Worker for Machine<'_> {
         };
         trace.finish();
         let [work, half, single, double] = self.block.tally;
-        (trace.work, trace.skipped, trace.flops) = (work, self.block.skipped, Flops { half, single, double });
+        (trace.work, trace.skipped, trace.flops) =
+            (work, self.block.skipped, Flops { half, single, double, ..Flops::default() });
         outcome.map_err(|(index, halt)| self.fault(block, index, *halt))
     }
 }

@@ -37,6 +37,7 @@ impl Plan {
             block: Dim3::default(),
             dynamic_shared: 0,
             variables: Vec::new(),
+            grouping: Default::default(),
             cache: CacheState::Cold,
             buffers: Vec::new(),
             args: Vec::new(),
