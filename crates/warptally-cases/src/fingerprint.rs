@@ -4,13 +4,13 @@
 //! written only where it is not its default. An encoding that cannot be that gets a prefix such as `2:`, and this one
 //! stays for the fingerprints that have none.
 
-use warptally_core::{Arg, Buffer, CacheState, Dim3, Fill, Launch, Placement, Value};
+use warptally_core::{Arg, Buffer, CacheState, Dim3, Fill, Grouping, Launch, Placement, TensorMap, Value};
 use warptally_ptx::Kernel;
 use xxhash_rust::xxh3::xxh3_64;
 
 /// Changes when the kernel's code, the launch or an input does, and not when lines move or other kernels change.
 pub fn fingerprint(kernel: &Kernel, launch: &Launch) -> String {
-    let Launch { kernel: name, grid, block, dynamic_shared, cache, buffers, args, variables, grouping: _ } = launch;
+    let Launch { kernel: name, grid, block, dynamic_shared, cache, buffers, args, variables, grouping } = launch;
     let [grid, block] = [grid, block].map(|Dim3 { x, y, z }| format!(r#"{{"x":{x},"y":{y},"z":{z}}}"#));
     let cache = match cache {
         CacheState::Cold => "cold",
@@ -19,8 +19,11 @@ pub fn fingerprint(kernel: &Kernel, launch: &Launch) -> String {
     };
     let encoder = Encoder { name: quoted };
     let (name, inputs) = ((encoder.name)(name), encoder.inputs(buffers, args, variables));
+    let Grouping { cluster, is_cooperative } = grouping;
+    let cluster = cluster.map(|Dim3 { x, y, z }| format!(r#","cluster":{}"#, list([x, y, z]))).unwrap_or_default();
+    let cooperative = if *is_cooperative { r#","cooperative":true"# } else { "" };
     let launch = format!(
-        r#"{{"kernel":{name},"grid":{grid},"block":{block},"dynamic_shared":{dynamic_shared},"cache":"{cache}",{inputs}}}"#
+        r#"{{"kernel":{name},"grid":{grid},"block":{block},"dynamic_shared":{dynamic_shared},"cache":"{cache}",{inputs}{cluster}{cooperative}}}"#
     );
     format!("{}-{:016x}", kernel.fingerprint(), xxh3_64(launch.as_bytes()))
 }
@@ -81,7 +84,7 @@ impl Encoder {
             Value::Scalar { ty, bits } => format!(r#""scalar":{{"ty":"{ty}","bits":{bits}}}"#),
             Value::Pointer { buffer, offset } => format!(r#""pointer":{{"buffer":{buffer},"offset":{offset}}}"#),
             Value::TensorMap { buffer, offset, map } => {
-                format!(r#""tensor_map":{{"buffer":{buffer},"words":{}}}"#, list(map.encode(*offset)))
+                format!(r#""tensor_map":{{"buffer":{buffer},"offset":{offset},{}}}"#, tensor_map(map))
             }
             Value::Struct(fields) => format!(r#""struct":{}"#, self.args(fields)),
             Value::Bytes(bytes) => format!(r#""bytes":{}"#, list(bytes)),
@@ -89,6 +92,15 @@ impl Encoder {
             Value::Aligned { align, value } => format!(r#""align":{align},{}"#, self.value(value)),
         }
     }
+}
+
+fn tensor_map(map: &TensorMap) -> String {
+    let TensorMap { element, dims, strides, box_dims, element_strides, swizzle, l2_promotion, fills_nan } = map;
+    let [dims, strides] = [dims, strides].map(list);
+    let [box_dims, steps] = [box_dims, element_strides].map(list);
+    format!(
+        r#""element":"{element}","dims":{dims},"strides":{strides},"box":{box_dims},"element_strides":{steps},"swizzle":{swizzle},"l2_promotion":{l2_promotion},"nan":{fills_nan}"#
+    )
 }
 
 fn quoted(name: &str) -> String {

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use warptally_cases::case_file;
-use warptally_core::{CacheState, Case, Dim3, Fill, Scalar, Value};
+use warptally_core::{CacheState, Case, Dim3, Fill, Grouping, Scalar, TensorMap, Value};
 
 fn load_in(folder: &Path, text: &str, overrides: &[(&str, i128)]) -> Result<Case, String> {
     let path = folder.join("cases.toml");
@@ -182,5 +182,81 @@ fn mistakes_are_named_with_their_line() {
     ] {
         let error = load(&text).err().unwrap();
         assert!(error.starts_with(expected), "{error}");
+    }
+}
+
+#[test]
+fn a_tensor_map_can_be_an_argument_a_field_or_a_variable() {
+    let text = r#"params = { k = 96 }
+        cluster = [2]
+        cooperative = true
+        args = [
+          { name = "a", type = "f16", len = 4096, tensor_map = { dims = ["k", 8, 2], box = [64, 4, 1], swizzle = 128 } },
+          { name = "p", fields = [
+            { name = "tag", type = "u8", value = 1 },
+            { name = "m", buffer = "a", offset = 8, tensor_map = { dims = [8, 2], strides = [64], box = [8, 2], element_strides = [1, 2], l2_promotion = 256, oob_fill = "NaN" } },
+          ] },
+        ]
+        variables = [{ name = "v", type = "u8", len = 16, tensor_map = { dims = [16], box = [16] } }]"#;
+    let launch = load(&with(text)).unwrap().launch;
+    assert_eq!(launch.grouping, Grouping { cluster: Some(Dim3::new(2, 1, 1)), is_cooperative: true });
+    let dense = TensorMap {
+        element: Scalar::F16,
+        dims: vec![96, 8, 2],
+        strides: vec![192, 1536],
+        box_dims: vec![64, 4, 1],
+        element_strides: vec![1; 3],
+        swizzle: 128,
+        l2_promotion: 0,
+        fills_nan: false,
+    };
+    assert_eq!(launch.args[0].value, Value::TensorMap { buffer: 0, offset: 0, map: Box::new(dense) });
+    let field = &launch.args[1].fields()[1];
+    let Value::TensorMap { buffer: 0, offset: 16, map } = field.value else { panic!("{:?}", field.value) };
+    assert_eq!((&field.bytes, &map.strides[..], &map.element_strides[..]), (&(64..192), &[64][..], &[1, 2][..]));
+    assert_eq!((map.l2_promotion, map.fills_nan), (256, true));
+    assert!(matches!(launch.variables[0].value, Value::TensorMap { buffer: 1, .. }));
+}
+
+#[test]
+fn each_rule_of_tensor_maps_and_clusters_is_named_with_its_line() {
+    let arg = |keys: &str| with(&format!("args = [\n{{ name = 'a', {keys} }}]"));
+    let map = |keys: &str| arg(&format!("type = 'f16', len = 4096, tensor_map = {{ {keys} }}"));
+    let square = |key: &str| map(&format!("dims = [64, 64], box = [32, 8], {key}"));
+    let row = |keys: &str, more: &str| arg(&format!("{keys}, tensor_map = {{ dims = [16], box = [16]{more} }}"));
+    for (text, line, expected) in [
+        (map("dims = [], box = []"), 8, "`a` is invalid: a tensor has 1 to 5 dimensions, but `dims` has 0"),
+        (map("dims = [8, 1, 1, 1, 1, 1], box = [8]"), 8, "`dims` has 6"),
+        (map("dims = [64, 64], box = [8]"), 8, "`box` has 1 numbers, but 2 dimensions need 2"),
+        (map("dims = [64, 0], box = [8, 8]"), 8, "each of `dims` must be 1 to 2^32"),
+        (map("dims = [8, '1 << 63', 8], box = [8, 8, 8]"), 8, "each of `dims` must be 1 to 2^32"),
+        (map("dims = [64, 64], box = [8, 257]"), 8, "each side of `box` must be 1 to 256"),
+        (map("dims = [64, 64], box = [4, 8]"), 8, "rows have 8 bytes, which must be a multiple of 16"),
+        (map("dims = [60, 64], box = [8, 8]"), 8, "a stride of 120 bytes must be a multiple of 16"),
+        (map("dims = [64, 65], box = [8, 8]"), 8, "it needs 4160 elements of `a`, which has 4096; raise its `len`"),
+        (map("dims = [64, -1], box = [8, 8]"), 8, "-1 does not fit here"),
+        (map("dims = [64, 64]"), 8, "missing field `box`"),
+        (square("strides = [2, 128]"), 8, "`strides` has 2 numbers, but 2 dimensions need 1"),
+        (square("strides = ['1 << 40']"), 8, "below 2^40"),
+        (square("element_strides = [1, 9]"), 8, "each of `element_strides` must be 1 to 8"),
+        (square("swizzle = 16"), 8, "`swizzle` is 0, 32, 64 or 128, not 16"),
+        (square("swizzle = 32"), 8, "more than the swizzle's 32; narrow the box"),
+        (square("l2_promotion = 32"), 8, "`l2_promotion` is 0, 64, 128 or 256"),
+        (square("oob_fill = 'one'"), 8, "write one of zero, nan"),
+        (square("swizle = 128"), 8, "unknown field `swizle`"),
+        (row("type = 'u32', len = 16", ", oob_fill = 'nan'"), 8, "floats load as NaN"),
+        (row("type = 'f16', len = 64, offset = 4", ""), 8, "its `offset` of 4 must be a multiple of 8"),
+        (row("type = 'f16', len = 16, offset = 8", ""), 8, "it needs 24 elements"),
+        (row("type = 'u64', value = 0", ""), 8, "remove its `tensor_map`"),
+        (row("type = 'u8', len = 16, pointer = false", ""), 8, "remove its `tensor_map`"),
+        (arg("type = 'u8', len = 16, tensor_map = true"), 8, "expected a table such as `{ dims ="),
+        (with("cluster = [0]"), 7, "the cluster (0, 1, 1) is empty"),
+        (with("cluster = [4, 8]"), 7, "a cluster has at most 16 blocks"),
+        (with("cluster = [4]"), 7, "round each side of the grid up"),
+        (with("cluster = [1, 1, 1, 1]"), 7, "give one to three numbers"),
+        (with("cooperative = 1"), 7, "expected a boolean"),
+    ] {
+        let error = load(&text).err().expect(expected);
+        assert!(error.starts_with(&format!("cases.toml:{line}: ")) && error.contains(expected), "{error}");
     }
 }

@@ -77,3 +77,29 @@ fn variables_alignments_and_fills_each_change_it() {
         assert!(seen.insert(fingerprint(&kernel, &launch)) && seen.insert(inputs_fingerprint(&launch)), "{extra}");
     }
 }
+
+#[test]
+fn clusters_and_each_key_of_a_tensor_map_change_it() {
+    let kernel = Module::parse(include_str!("../../../testdata/copy.ptx"), "").unwrap().kernel("copy").unwrap();
+    let map = |keys| format!("args = [{{ name = 'a', type = 'f32', len = 4096, tensor_map = {{ {keys} }} }}]");
+    let plain = |key| map(format!("dims = [16, 16], box = [8, 8], {key}"));
+    let shapes = ["dims = [16, 16], box = [8, 8]", "dims = [16, 17], box = [8, 8]", "dims = [16, 16], box = [8, 9]"];
+    let keys = ["strides = [128]", "element_strides = [1, 2]", "swizzle = 64", "l2_promotion = 64", "oob_fill = 'nan'"];
+    let groupings =
+        ["", "cluster = [2]", "cluster = [1, 2]", "cooperative = true", "cluster = [2]\ncooperative = true"];
+    let extras =
+        shapes.map(String::from).map(map).into_iter().chain(keys.map(plain)).chain(groupings.map(String::from));
+    let (folder, mut seen) = (tempfile::tempdir().unwrap(), Vec::new());
+    for extra in extras {
+        let path = folder.path().join("cases.toml");
+        std::fs::write(
+            &path,
+            format!("ptx = ''\n[[case]]\nname = 'a'\nkernel = 'k'\ngrid = [2, 2]\nblock = 1\n{extra}"),
+        )
+        .unwrap();
+        let found = fingerprint(&kernel, &case_file::load(&path).unwrap().cases[0].case(&[]).unwrap().launch);
+        assert!(!seen.contains(&found), "{extra}");
+        seen.push(found);
+    }
+    assert_eq!([&seen[0], &seen[12]], ["882ea47cb2025e54-d636712d8a18c29d", "882ea47cb2025e54-42626447faec4513"]);
+}

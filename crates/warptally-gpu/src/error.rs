@@ -106,7 +106,9 @@ impl GpuError {
             Self::CubinRefused(_) => {
                 "assemble it for this GPU with a ptxas no newer than the driver, or update the driver"
             }
-            Self::LaunchRefused(_) => "check the kernel's name, and use a smaller block or less shared memory",
+            Self::LaunchRefused(_) => {
+                "check the kernel's name, and use a smaller block or cluster, or less shared memory"
+            }
             Self::Fault(_) => "`predict --exact` on this case names the line and thread of a bad access or a panic",
             Self::TimedOut(_) => "look for a loop that never ends, or set WARPTALLY_TIMEOUT to more seconds",
             Self::Runner(_) => "run `doctor`; a runner that was copied here must come from this version of warptally",

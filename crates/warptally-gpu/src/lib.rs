@@ -14,6 +14,7 @@ mod protocol;
 mod runner;
 mod session;
 mod stage;
+mod tensor_maps;
 mod variables;
 
 pub use doctor::{Check, Status, doctor};

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use warptally_core::{Buffer, CacheState, Dim3, Fill, Launch, Placement, Resources};
 
-use crate::GpuError;
 use crate::fill::{self, Recipe};
 use crate::image::{Image, cubin_variables};
 use crate::link::{DEFAULT_TIMEOUT, Link};
 use crate::protocol::{Id, Kernel, Memory, MemoryKind, Request, Usage};
 use crate::variables::Variables;
+use crate::{GpuError, tensor_maps};
 
 /// Bytes of a buffer that are made at a time; a multiple of every element's size.
 const CHUNK: u64 = 1 << 20;
@@ -65,6 +65,7 @@ impl Stage {
         }
         let address_of = |index: usize| self.buffers[index].working.address;
         self.variables.send(&mut self.link, module, launch, &address_of)?;
+        let args = launch.args.iter().map(|arg| tensor_maps::encode(&mut self.link, arg, &address_of));
         let triple = |Dim3 { x, y, z }| [x, y, z];
         Ok(Kernel {
             module,
@@ -72,9 +73,9 @@ impl Stage {
             grid: triple(launch.grid),
             block: triple(launch.block),
             dynamic_shared: launch.dynamic_shared,
-            cluster: None,
-            cooperative: false,
-            args: launch.args.iter().map(|arg| arg.value.encode(&address_of)).collect(),
+            cluster: launch.grouping.cluster.map(triple),
+            cooperative: launch.grouping.is_cooperative,
+            args: args.collect::<Result<_, _>>()?,
         })
     }
 

@@ -4,9 +4,9 @@ use std::io::Write;
 
 use warptally_core::Launch;
 
-use crate::GpuError;
 use crate::link::Link;
 use crate::protocol::{Id, Memory, MemoryKind, Request};
+use crate::{GpuError, tensor_maps};
 
 #[derive(Default)]
 pub(crate) struct Variables(Vec<Setting>);
@@ -38,9 +38,8 @@ impl Variables {
             let mut allocate = |bytes| link.ask::<Memory>(&Request::Allocate { bytes, place: MemoryKind::Device });
             let (before, value) = (allocate(variable.bytes)?, allocate(bytes)?);
             link.tell(&Request::Copy { to: before.id, from: variable.id })?;
-            link.ask_with::<()>(&Request::Write { memory: value.id }, |input| {
-                input.write_all(&arg.value.encode(address_of))
-            })?;
+            let encoded = tensor_maps::encode(link, arg, address_of)?;
+            link.ask_with::<()>(&Request::Write { memory: value.id }, |input| input.write_all(&encoded))?;
             self.0.push(Setting { variable, before, value });
         }
         Ok(())

@@ -1,6 +1,6 @@
 //! Small launches for the tests.
 
-use warptally_core::{Arg, Buffer, CacheState, Dim3, Fill, Launch, Placement, Scalar, Value};
+use warptally_core::{Arg, Buffer, CacheState, Dim3, Fill, Launch, Placement, Scalar, TensorMap, Value};
 
 /// From `ptxas -lineinfo -arch=sm_80 on_gpu.ptx`, in CUDA 13.0.
 pub const SM_80_CUBIN: &[u8] = include_bytes!("on_gpu.sm_80.cubin");
@@ -24,6 +24,24 @@ pub fn launch(kernel: &str, buffers: Vec<Buffer>) -> Launch {
         args: (0..buffers.len()).map(pointer).collect(),
         buffers,
     }
+}
+
+pub fn tensor_map() -> TensorMap {
+    TensorMap {
+        element: Scalar::F16,
+        dims: vec![64, 48],
+        strides: vec![512],
+        box_dims: vec![16, 8],
+        element_strides: vec![1, 1],
+        swizzle: 0,
+        l2_promotion: 0,
+        fills_nan: false,
+    }
+}
+
+/// Its tensor starts 16 bytes into the first buffer.
+pub fn map_argument(map: TensorMap) -> Arg {
+    Arg { name: "map".to_owned(), value: Value::TensorMap { buffer: 0, offset: 16, map: Box::new(map) } }
 }
 
 pub fn words(bytes: &[u8]) -> Vec<u32> {

@@ -4,6 +4,7 @@
 mod launches;
 mod mock;
 mod on_gpu;
+mod on_gpu_hopper;
 #[path = "../src/protocol.rs"]
 mod protocol;
 mod with_mock;

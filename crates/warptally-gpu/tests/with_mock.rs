@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use warptally_core::{Arg, CacheState, Counter, Fill, Launch, Reading, Value};
+use warptally_core::{Arg, CacheState, Counter, Dim3, Fill, Grouping, Launch, Reading, Scalar, TensorMap, Value};
 use warptally_gpu::{GpuError, Image, Session};
 
-use crate::launches::{SM_80_CUBIN, SM_90_CUBIN, buffer, launch, words};
-use crate::mock::{DEVICE_BYTES, LACKING, Mock, PASSES};
+use crate::launches::{SM_80_CUBIN, SM_90_CUBIN, buffer, launch, map_argument, tensor_map, words};
+use crate::mock::{DEVICE_BYTES, LACKING, MAP_BYTE, Mock, PASSES};
 
 const PTX: Image = Image::Ptx("ptx");
 
@@ -59,6 +59,32 @@ fn a_variable_is_set_for_its_own_launch_alone() {
     assert_eq!(read(&[]), Ok(vec![FIRST, FIRST]));
     assert!(read(&[("table", 3)]).unwrap_err().contains("no variable `table` of 12 bytes"));
     assert!(read(&[("chair", 1)]).unwrap_err().contains("no variable `chair`"));
+}
+
+#[test]
+fn the_driver_makes_a_tensor_map_and_it_lands_in_its_field() {
+    let (mock, mut session) = open("");
+    let map = TensorMap { element: Scalar::Bf16, swizzle: 64, l2_promotion: 256, fills_nan: true, ..tensor_map() };
+    let tag = Arg { name: "tag".into(), value: Value::Scalar { ty: Scalar::U8, bits: 7 } };
+    let mut launch = launch("read_last_argument", vec![buffer(48, Fill::Zeros)]);
+    launch.args.push(Arg { name: "params".into(), value: Value::Struct(vec![tag, map_argument(map)]) });
+    assert_eq!(session.run(PTX, &launch, &[0]).unwrap()[0], [&[7][..], &[0; 63], &[MAP_BYTE; 128]].concat());
+    let steps = mock.steps();
+    let asked: serde_json::Value =
+        serde_json::from_str(steps.split(' ').find_map(|it| it.strip_prefix("map:")).unwrap()).unwrap();
+    let expected = serde_json::json!({
+        "data_type": 9, "address": 17, "dims": [64, 48], "strides": [512], "box_dims": [16, 8],
+        "element_strides": [1, 1], "swizzle": 2, "l2_promotion": 3, "oob_fill": 1,
+    });
+    assert_eq!(asked, expected);
+}
+
+#[test]
+fn only_the_kernel_itself_is_launched_in_clusters_or_cooperatively() {
+    let (mock, mut session) = open("");
+    let grouping = Grouping { cluster: Some(Dim3::new(2, 1, 1)), is_cooperative: true };
+    session.measure(PTX, &Launch { grid: Dim3::new(4, 1, 1), grouping, ..increment() }, 1).unwrap();
+    assert!(mock.steps().ends_with("[ reset sweep increment:[2,1,1]:cooperative reset sweep ]"));
 }
 
 #[test]

@@ -65,12 +65,12 @@ impl Builder<'_> {
             return self.list(spanned, items);
         }
         let buffer = if let Some(name) = &arg.buffer {
-            only("a pointer into another buffer", &["buffer", "offset"])?;
+            only("a pointer into another buffer", &["buffer", "offset", "tensor_map"])?;
             let index = self.buffers.iter().position(|buffer| buffer.name == *name.get_ref());
             index.ok_or_else(|| text.error(name.span(), format!("no earlier argument is a buffer named `{name}`")))?
         } else {
             self.spans.push((arg.name.clone(), spanned.span()));
-            if !arg.pointer.unwrap_or(role != Role::Variable) {
+            if !arg.pointer.unwrap_or(role != Role::Variable || arg.tensor_map.is_some()) {
                 only("an array unless it has `pointer = true`", &["type", "len", "fill", "file", "pointer"])?;
                 return Ok(Value::Array(self.buffer(spanned)?));
             }
@@ -83,7 +83,11 @@ impl Builder<'_> {
         };
         let Buffer { len, element, .. } = self.buffers[buffer];
         let offset = arg.offset.as_ref().map_or(Ok(0), |offset| self.integer(offset, 0..=len.into()))? as u64;
-        Ok(Value::Pointer { buffer, offset: offset.saturating_mul(element.size() as u64) })
+        let offset = offset.saturating_mul(element.size() as u64);
+        match &arg.tensor_map {
+            Some(map) => self.tensor_map(&arg.name, map, buffer, offset),
+            None => Ok(Value::Pointer { buffer, offset }),
+        }
     }
 
     fn list(&self, spanned: &Spanned<ArgSyntax>, items: &[Toml]) -> Result<Value> {

@@ -3,7 +3,9 @@
 use std::ops::{Range, RangeInclusive};
 
 use toml::{Spanned, Value as Toml};
-use warptally_core::{Budget, Buffer, CacheState, Case, CheckId, Dim3, Launch, LaunchError, Quantity, Results};
+use warptally_core::{
+    Budget, Buffer, CacheState, Case, CheckId, Dim3, Grouping, Launch, LaunchError, Quantity, Results,
+};
 
 use super::Text;
 use super::expression::{self, Params};
@@ -12,7 +14,7 @@ use crate::FileError;
 
 pub type Result<T> = std::result::Result<T, FileError>;
 
-const U32: RangeInclusive<i128> = 0..=u32::MAX as i128;
+pub const U32: RangeInclusive<i128> = 0..=u32::MAX as i128;
 pub const U64: RangeInclusive<i128> = 0..=u64::MAX as i128;
 
 pub fn case(text: &Text, syntax: &Spanned<CaseSyntax>, overrides: &[(&str, i128)]) -> Result<Case> {
@@ -32,7 +34,6 @@ pub fn case(text: &Text, syntax: &Spanned<CaseSyntax>, overrides: &[(&str, i128)
     let mut builder = Builder { text, params, buffers: Vec::new(), spans: Vec::new() };
     let states = [("cold", CacheState::Cold), ("warm", CacheState::Warm), ("uploaded", CacheState::Uploaded)];
     let launch = Launch {
-        grouping: Default::default(),
         kernel: case.kernel.clone(),
         grid: builder.shape(&case.grid)?,
         block: builder.shape(&case.block)?,
@@ -41,6 +42,10 @@ pub fn case(text: &Text, syntax: &Spanned<CaseSyntax>, overrides: &[(&str, i128)
         args: builder.args(&case.args)?,
         variables: builder.variables(&case.variables)?,
         buffers: builder.buffers.clone(),
+        grouping: Grouping {
+            cluster: case.cluster.as_ref().map(|shape| builder.shape(shape)).transpose()?,
+            is_cooperative: case.cooperative,
+        },
     };
     launch.validate().map_err(|error| text.error(builder.blame(&error, case), error))?;
     if launch.cache == CacheState::Uploaded && !launch.buffers.iter().any(|buffer| buffer.upload) {
@@ -143,12 +148,13 @@ impl Builder<'_> {
 
     fn blame(&self, error: &LaunchError, case: &CaseSyntax) -> Range<usize> {
         match error {
-            LaunchError::ClusterTooLarge(_) | LaunchError::PartClusters { .. } | LaunchError::TensorMap { .. } => {
-                case.name.span()
-            }
             LaunchError::Empty { what: "grid", .. } | LaunchError::GridTooLarge(_) => case.grid.span(),
+            LaunchError::Empty { what: "cluster", .. }
+            | LaunchError::ClusterTooLarge(_)
+            | LaunchError::PartClusters { .. } => case.cluster.as_ref().map_or(case.grid.span(), Spanned::span),
             LaunchError::Empty { .. } | LaunchError::BlockTooLarge(_) => case.block.span(),
             LaunchError::TooMuchMemory { name }
+            | LaunchError::TensorMap { name, .. }
             | LaunchError::EmptyRange { name }
             | LaunchError::InputLength { name, .. } => {
                 self.spans.iter().find(|it| it.0 == *name).map_or(case.name.span(), |it| it.1.clone())

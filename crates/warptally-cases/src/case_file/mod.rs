@@ -7,6 +7,7 @@ mod fill;
 mod input;
 mod nvcc_flags;
 mod syntax;
+mod tensor_map;
 
 use std::collections::HashMap;
 use std::fmt::Display;

@@ -27,6 +27,9 @@ pub struct CaseSyntax {
     pub params: BTreeMap<String, i64>,
     pub grid: Spanned<Value>,
     pub block: Spanned<Value>,
+    pub cluster: Option<Spanned<Value>>,
+    #[serde(default)]
+    pub cooperative: bool,
     pub shared: Option<Spanned<Value>>,
     pub cache: Option<Spanned<String>>,
     pub tolerance: Option<Spanned<Value>>,
@@ -59,6 +62,20 @@ pub struct ArgSyntax {
     pub fields: Option<Vec<Spanned<ArgSyntax>>>,
     pub pointer: Option<bool>,
     pub align: Option<Spanned<Value>>,
+    pub tensor_map: Option<Spanned<TensorMapSyntax>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table such as `{ dims = [1024, 512], box = [64, 128] }`")]
+pub struct TensorMapSyntax {
+    pub dims: Vec<Spanned<Value>>,
+    #[serde(rename = "box")]
+    pub box_dims: Vec<Spanned<Value>>,
+    pub strides: Option<Vec<Spanned<Value>>>,
+    pub element_strides: Option<Vec<Spanned<Value>>>,
+    pub swizzle: Option<Spanned<Value>>,
+    pub l2_promotion: Option<Spanned<Value>>,
+    pub oob_fill: Option<Spanned<String>>,
 }
 
 impl ArgSyntax {
@@ -76,6 +93,7 @@ impl ArgSyntax {
             ("buffer", self.buffer.is_some()),
             ("fields", self.fields.is_some()),
             ("pointer", self.pointer.is_some()),
+            ("tensor_map", self.tensor_map.is_some()),
         ];
         given.into_iter().filter_map(|(key, is_given)| is_given.then_some(key))
     }
