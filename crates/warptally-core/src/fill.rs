@@ -73,6 +73,9 @@ impl Fill {
                 generate_any(element, first, out, |i| element.bits_of_float(unit_float(split_mix(seed, i)).into()));
             }
             Fill::Random { seed } => generate_any(element, first, out, |i| split_mix(seed, i)),
+            Fill::Below { bound, seed } if bound.is_power_of_two() && !element.is_float() => {
+                generate_any(element, first, out, |i| split_mix(seed, i) & (bound - 1));
+            }
             Fill::Below { bound, seed } => {
                 generate_any(element, first, out, |i| element.bits_of_integer((split_mix(seed, i) % bound).into()));
             }

@@ -11,14 +11,14 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::cache::{BlockSample, Sampler, Touch};
 use crate::footprint::{Footprints, Side};
+use crate::marker::Marker;
 use crate::request::{Cost, Count, LINE_BYTES, Sorted};
 
-const PATTERN_BITS: u32 = 10;
+/// The table of patterns starts small, and grows for kernels that have thousands of sites.
+const PATTERN_BITS: (u32, u32) = (8, 14);
 const PAGE_BYTES: u64 = 2 << 20;
 /// Where the executor cannot tell, a warp issues this many loads, or stores, before it waits.
 const BURST: u8 = 4;
-/// A request of more lines than this is likely to find them in none of the host's caches.
-const SCATTERED: usize = 8;
 
 /// Skipped instructions still count for something, as an executor that follows the plan may have to run them.
 const SKIPPED_PER_EFFORT: u64 = 16;
@@ -156,10 +156,13 @@ pub struct CountOptions<'a> {
     pub local: bool,
 }
 
-/// One thread's counting state. It must be given blocks in rising order.
+/// One thread's counting state. It must be given blocks in rising order. Footprints are complete once it is dropped.
 pub struct BlockCounter<'a> {
     options: CountOptions<'a>,
+    marker: Option<Marker<'a>>,
     patterns: Vec<Pattern>,
+    /// How many patterns of known shapes have been pushed out of the table at its present size.
+    clashes: usize,
     /// The patterns that are in use.
     live: Vec<usize>,
     rows: Vec<(SiteRow, RowTally)>,
@@ -172,7 +175,9 @@ impl<'a> BlockCounter<'a> {
     pub fn new(options: CountOptions<'a>) -> Self {
         Self {
             options,
-            patterns: vec![Pattern::default(); 1 << PATTERN_BITS],
+            marker: options.footprints.map(Marker::new),
+            patterns: vec![Pattern::default(); 1 << PATTERN_BITS.0],
+            clashes: 0,
             live: Vec::new(),
             rows: Vec::new(),
             row_numbers: FxHashMap::default(),
@@ -188,6 +193,12 @@ impl<'a> BlockCounter<'a> {
         self.totals.flops.add(trace.flops);
         self.offset_hashes.clear();
         self.offset_hashes.extend(trace.offsets.iter().map(|offsets| xxh3_64(bytemuck::cast_slice(offsets))));
+
+        if self.clashes > self.patterns.len() / 4 && self.patterns.len() < 1 << PATTERN_BITS.1 {
+            self.retire_all();
+            self.patterns.resize(4 * self.patterns.len(), Pattern::default());
+            self.clashes = 0;
+        }
 
         let first_touch = touches.len();
         // Barriers cut a block into phases, each as long as its slowest warp.
@@ -241,11 +252,14 @@ impl<'a> BlockCounter<'a> {
     }
 
     fn mark_repeat(&mut self, trace: &BlockTrace, repeat: &Repeat, at: (u64, u32, u32)) {
-        let Some(footprints) = self.options.footprints.filter(|_| !repeat.first.op.is_prefetch()) else { return };
+        if self.marker.is_none() || repeat.first.op.is_prefetch() {
+            return;
+        }
         for access in repeat.accesses() {
             let slot = self.pattern(trace, &access, at, 0);
+            let Some(marker) = &mut self.marker else { return };
             for &(distance, bytes) in &self.patterns[slot].lines {
-                footprints.insert(access.op.kind, (access.base / LINE_BYTES).wrapping_add(distance), bytes);
+                marker.mark(access.op.kind, (access.base / LINE_BYTES).wrapping_add(distance), bytes);
             }
         }
     }
@@ -260,7 +274,6 @@ impl<'a> BlockCounter<'a> {
         touches: &mut Vec<Touch>,
     ) -> u32 {
         let (mut tick, mut in_burst, mut burst_kind) = (0, 0_u8, None);
-        let neighbour = warp.checked_sub(1).map_or(&[][..], |before| &trace.warps[before].accesses);
         for (position, access) in positions.clone().zip(&trace.warps[warp].accesses[positions]) {
             let slot = self.pattern(trace, access, (block, warp as u32, position as u32), 1);
             let pattern = &self.patterns[slot];
@@ -270,7 +283,6 @@ impl<'a> BlockCounter<'a> {
             let joins = burst_kind.replace(access.op.kind) == Some(access.op.kind) && in_burst + 1 < pattern.max_burst;
             in_burst = if joins { in_burst + 1 } else { 0 };
             self.totals.lines += pattern.lines.len() as u64;
-            let (row, is_split) = (self.rows[pattern.parts[0].0].0, pattern.parts.len() > 1);
             let (first_line, spacing) = match (access.op.space, self.options.sampler) {
                 (Space::Local, Some(sampler)) => {
                     let (word, warps) = (access.base / LINE_BYTES * (LINE_BYTES / 4), trace.warps.len());
@@ -282,29 +294,20 @@ impl<'a> BlockCounter<'a> {
                 }
                 _ => (access.base / LINE_BYTES, 1),
             };
-            // Warps often all ask for the same thing, and marking it once is enough.
-            let echoes = |other: &Access| {
-                (other.base, other.mask, other.op) == (access.base, access.mask, access.op)
-                    && self.shape(other) == self.shape(access)
-            };
-            let is_marked = || !access.op.is_prefetch() && !neighbour.get(position).is_some_and(echoes);
-            let footprints = self.options.footprints.filter(|_| is_marked());
-            if pattern.lines.len() > SCATTERED
-                && !is_split
-                && let Some((footprints, buffer)) = footprints.zip(row.buffer)
+            let line_at =
+                |distance: u64| first_line.wrapping_add(distance.wrapping_mul(spacing)) & (u64::MAX / LINE_BYTES);
+            if let Some(marker) =
+                self.marker.as_mut().filter(|_| access.op.space == Space::Global && !access.op.is_prefetch())
             {
-                let sides = &footprints.0[buffer as usize];
-                let bitmap = if row.writes() { &sides.written } else { &sides.read };
-                let first_line = first_line.wrapping_sub(buffer_address(buffer as usize) / LINE_BYTES);
-                pattern.lines.iter().for_each(|(distance, _)| bitmap.prefetch(first_line.wrapping_add(*distance)));
-            }
-            for &(distance, bytes) in &pattern.lines {
-                let line = first_line.wrapping_add(distance.wrapping_mul(spacing)) & (u64::MAX / LINE_BYTES);
-                if let Some(footprints) = footprints {
-                    footprints.insert(row.op.kind, line, bytes);
+                for &(distance, bytes) in &pattern.lines {
+                    marker.mark(access.op.kind, line_at(distance), bytes);
                 }
-                if self.options.sampler.is_some_and(|sampler| sampler.takes(line)) {
+            }
+            if let Some(sampler) = self.options.sampler {
+                for &(distance, bytes) in pattern.lines.iter().filter(|line| sampler.takes(line_at(line.0))) {
                     let (phase, warp, spread) = (phase as u32, warp as u8, pattern.lines.len() as u8);
+                    let (line, row, is_split) =
+                        (line_at(distance), self.rows[pattern.parts[0].0].0, pattern.parts.len() > 1);
                     let row = if is_split { self.row(access, locate(line * LINE_BYTES).0) } else { row };
                     touches.push(Touch { line, bytes, row, phase, tick, in_burst, warp, spread });
                 }
@@ -333,7 +336,7 @@ impl<'a> BlockCounter<'a> {
     }
 
     /// Counts the request so many `times`, and says where its pattern is.
-    #[inline]
+    #[inline(always)]
     fn pattern(&mut self, trace: &BlockTrace, access: &Access, at: (u64, u32, u32), times: u64) -> usize {
         let Op { space, kind, width, policy, hints } = access.op;
         let (shape, cycle) = (self.shape(access), cycle(access));
@@ -342,7 +345,8 @@ impl<'a> BlockCounter<'a> {
         let place = (locate(access.base).0 as u64).wrapping_mul(PAGE_BYTES) | (access.base & (cycle - 1));
         let key = [shape, u64::from(access.site.0) << 32 | u64::from(access.mask), op | place << 32];
         let folded = key[0] ^ key[1].rotate_left(20) ^ key[2].rotate_left(9);
-        let slot = (folded.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> (64 - PATTERN_BITS)) as usize;
+        let slot =
+            (folded.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> (64 - PATTERN_BITS.1)) as usize & (self.patterns.len() - 1);
         let known = &self.patterns[slot].key;
         if (known[0] ^ key[0]) | (known[1] ^ key[1]) | (known[2] ^ key[2]) != 0 {
             self.learn(slot, key, trace, access, at);
@@ -361,10 +365,17 @@ impl<'a> BlockCounter<'a> {
     fn learn(&mut self, slot: usize, key: [u64; 3], trace: &BlockTrace, access: &Access, at: (u64, u32, u32)) {
         match self.patterns[slot].key {
             [_, 0, _] => self.live.push(slot),
-            _ => self.retire(slot),
+            _ => {
+                // A pattern that data gave seldom comes again.
+                self.clashes += usize::from(self.patterns[slot].times > 1 || matches!(access.shape, Shape::Stride(_)));
+                self.retire(slot);
+            }
         }
         let Access { op, mask, base, .. } = *access;
-        let addresses = std::array::from_fn(|lane| trace.address(access, lane));
+        let addresses = match access.shape {
+            Shape::Offsets(index) => trace.offsets[index as usize].map(|offset| base.wrapping_add_signed(offset)),
+            Shape::Stride(_) => std::array::from_fn(|lane| trace.address(access, lane)),
+        };
         let sorted = Sorted::active(mask, &addresses);
         let mut whole = Cost::of(op, mask, &addresses, &sorted);
         self.patterns[slot].parts.clear();
@@ -398,9 +409,7 @@ impl<'a> BlockCounter<'a> {
             self.options.executor.is_prompt(access.site).map_or(BURST, |is| if is { u8::MAX } else { 1 });
         pattern.lines.clear();
         match op.space {
-            Space::Global => pattern
-                .lines
-                .extend(sorted.lines(op.width).map(|(line, bytes)| (line.wrapping_sub(base / LINE_BYTES), bytes))),
+            Space::Global => sorted.add_lines(op.width, base / LINE_BYTES, &mut pattern.lines),
             Space::Local if self.options.local => local_lines(access, &addresses, &mut pattern.lines),
             Space::Local | Space::Shared | Space::Cluster => {}
         }
@@ -415,11 +424,15 @@ impl<'a> BlockCounter<'a> {
         (pattern.key, pattern.times) = ([0; 3], 0);
     }
 
-    /// The counts since this was last called.
-    pub fn take(&mut self) -> Tally {
+    fn retire_all(&mut self) {
         while let Some(slot) = self.live.pop() {
             self.retire(slot);
         }
+    }
+
+    /// The counts since this was last called.
+    pub fn take(&mut self) -> Tally {
+        self.retire_all();
         self.row_numbers.clear();
         Tally { rows: self.rows.drain(..).collect(), ..std::mem::take(&mut self.totals) }
     }
@@ -463,6 +476,9 @@ fn invalidations_of(warp: &WarpTrace) -> impl Iterator<Item = (u32, u32)> {
 /// In local memory a line is one word of every lane of a warp.
 fn local_lines(access: &Access, addresses: &[u64; WARP_SIZE], lines: &mut Vec<(u64, u128)>) {
     let width = u64::from(access.op.width);
+    if access.shape == Shape::Stride(0) && access.mask == u32::MAX && width >= 4 {
+        return lines.extend((0..width / 4).map(|word| (access.base % LINE_BYTES / 4 + word, u128::MAX)));
+    }
     for lane in lanes(access.mask) {
         let offset = addresses[lane].wrapping_sub(access.base / LINE_BYTES * LINE_BYTES) as i64;
         let bytes = ((1_u128 << width.min(4)) - 1) << (4 * lane + (offset & 3) as usize);

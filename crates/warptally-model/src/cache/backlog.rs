@@ -6,7 +6,7 @@
 use warptally_core::{Placement, WARP_SIZE};
 
 use super::Demand;
-use super::l2::WAYS;
+use super::l2_set::WAYS;
 
 /// DRAM starts to saturate when the bytes in flight take it this long, and is fully saturated at the second figure.
 const QUEUE_SECONDS: (f64, f64) = (1.0e-6, 2.8e-6);

@@ -16,37 +16,34 @@ const OLDEST: f64 = 0.3;
 /// How far down the queue a line marked `evict_first` must be before it is replaced, likewise.
 const FIRST_OUT: f64 = 0.18;
 
-#[derive(Clone, Copy)]
-struct Way {
-    line: u32,
-    valid: u8,
-    goes_first: bool,
-    /// Its set's count of hits at its last one.
-    hit_at: u8,
-}
+const EMPTY: u32 = u32::MAX;
 
-impl Way {
-    const EMPTY: Self = Self { line: u32::MAX, valid: 0, goes_first: false, hit_at: 0 };
-}
-
+/// Lines stay in their ways and only their ages change, which the host does for all ways at once.
 #[derive(Clone, Copy)]
 struct Set {
-    /// How many of its first ways are protected. The others are the queue.
+    lines: [u32; MAX_WAYS],
+    /// Each way's place: first the protected ones, then the queue. Ways that the set does not have come last.
+    ages: [u8; MAX_WAYS],
+    valid: [u8; MAX_WAYS],
+    goes_first: [bool; MAX_WAYS],
+    /// The count of hits at each way's last one.
+    hit_at: [u8; MAX_WAYS],
     protected: u8,
     /// It may wrap, as no line is protected for more than [`MAX_WAYS`] hits.
     hits: u8,
     protected_hits: u8,
+    /// How many ways hold no line. They are the oldest.
+    empty: u8,
 }
 
 pub struct L1 {
-    /// By SM, then set, then age.
-    ways: Vec<Way>,
+    /// By SM.
     sets: Vec<Set>,
     sets_per_sm: usize,
-    associativity: usize,
-    first_out: usize,
+    associativity: u8,
+    first_out: u8,
     /// How many of the oldest ways may be replaced, and the state of the draw among them.
-    oldest: usize,
+    oldest: u32,
     draw: u32,
     set_of_line: Vec<u16>,
 }
@@ -55,83 +52,116 @@ impl L1 {
     /// Each SM holds `capacity` of the sampled `lines`. Misses under way take the share `crowding` of them, protected or not.
     pub fn new(sms: usize, capacity: f64, crowding: f64, lines: &[u64]) -> Self {
         let sets = (capacity.round() as usize).div_ceil(MAX_WAYS).max(1);
-        let associativity = ((capacity / sets as f64).round() as usize).max(1);
+        let associativity = (capacity / sets as f64).round().clamp(1.0, MAX_WAYS as f64);
         let set_of_line =
             lines.iter().map(|&line| if sets > 1 { deal(line, sets as u64, 1) as u16 } else { 0 }).collect();
         let set = |number: u64| {
             let share = (1.0 - crowding).clamp(0.0, PROTECTED) * (0.5 + fraction(number));
-            let protected_hits = (share * associativity as f64).round().min(associativity as f64 - 1.0) as u8;
-            Set { protected: 0, hits: 0, protected_hits }
+            Set::new(associativity as u8, (share * associativity).round().min(associativity - 1.0) as u8)
         };
         Self {
-            oldest: ((OLDEST * associativity as f64).round() as usize).max(1),
+            oldest: ((OLDEST * associativity).round() as u32).max(1),
             draw: 1,
-            ways: vec![Way::EMPTY; sms * sets * associativity],
             sets: (0..(sms * sets) as u64).map(set).collect(),
             sets_per_sm: sets,
-            associativity,
-            first_out: (FIRST_OUT * associativity as f64) as usize,
+            associativity: associativity as u8,
+            first_out: (FIRST_OUT * associativity) as u8,
             set_of_line,
         }
     }
 
     pub fn clear(&mut self) {
-        self.ways.fill(Way::EMPTY);
-        self.sets.iter_mut().for_each(|set| set.protected = 0);
+        self.sets.iter_mut().for_each(|set| *set = Set::new(self.associativity, set.protected_hits));
     }
 
     pub fn invalidate(&mut self, sm: u16) {
-        let first = usize::from(sm) * self.sets_per_sm;
-        self.ways[first * self.associativity..][..self.sets_per_sm * self.associativity].fill(Way::EMPTY);
-        self.sets[first..][..self.sets_per_sm].iter_mut().for_each(|set| set.protected = 0);
+        let sets = &mut self.sets[usize::from(sm) * self.sets_per_sm..][..self.sets_per_sm];
+        for set in sets.iter_mut().filter(|set| set.empty < self.associativity) {
+            *set = Set::new(self.associativity, set.protected_hits);
+        }
     }
 
     /// Uses a line, and gives its valid sectors, unless it is absent and stays so. An access that passes L1 by drops it.
     #[inline]
     pub fn touch(&mut self, sm: u16, line: u32, hint: L1Hint) -> Option<&mut u8> {
-        let number = usize::from(sm) * self.sets_per_sm + usize::from(self.set_of_line[line as usize]);
-        let (set, ways) = (&mut self.sets[number], &mut self.ways[number * self.associativity..][..self.associativity]);
-        let found = ways.iter().position(|way| way.line == line);
-        let from = match (found, hint) {
-            (Some(age), _) => age,
+        let set = &mut self.sets[usize::from(sm) * self.sets_per_sm + usize::from(self.set_of_line[line as usize])];
+        let (found, last) = (set.way_of(line), self.associativity - 1);
+        let way = match (found, hint) {
+            (Some(way), _) => way,
             (None, L1Hint::NoAllocate | L1Hint::Bypass) => return None,
             (None, _) => {
                 self.draw = self.draw.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
-                let old = ways.len() - 1 - (((self.draw >> 16) as usize * self.oldest) >> 16);
-                victim(ways, usize::from(set.protected) + self.first_out, old.max(set.protected.into()))
+                let old = last - (((self.draw >> 16) * self.oldest) >> 16) as u8;
+                let first = Some(set.youngest_to_go_first(set.protected + self.first_out)).filter(|&age| age < last);
+                let way = set.way_at(if set.empty > 0 { last } else { first.unwrap_or(old.max(set.protected)) });
+                (set.lines[way], set.valid[way], set.empty) = (line, 0, set.empty.saturating_sub(1));
+                way
             }
         };
-        set.protected -= u8::from(from < set.protected.into());
+        let from = set.ages[way];
+        set.protected -= u8::from(from < set.protected);
         if hint == L1Hint::Bypass {
-            ways.copy_within(from + 1.., from);
-            ways[ways.len() - 1] = Way::EMPTY;
+            set.reorder(from, last);
+            (set.lines[way], set.goes_first[way], set.empty) = (EMPTY, false, set.empty + 1);
             return None;
         }
         let goes_first = matches!(hint, L1Hint::EvictFirst | L1Hint::NoAllocate);
         let is_protected = hint == L1Hint::EvictLast || found.is_some() && !goes_first;
         set.hits = set.hits.wrapping_add(is_protected.into());
-        let way = Way { line, valid: found.map_or(0, |age| ways[age].valid), goes_first, hit_at: set.hits };
-        let to = if is_protected { 0 } else { usize::from(set.protected) };
-        if to <= from {
-            ways.copy_within(to..from, to + 1)
-        } else {
-            ways.copy_within(from + 1..=to, from)
-        }
-        ways[to] = way;
+        (set.goes_first[way], set.hit_at[way]) = (goes_first, set.hits);
+        set.reorder(from, if is_protected { 0 } else { set.protected });
         set.protected += u8::from(is_protected);
-        let has_lapsed = |way: &Way| set.hits.wrapping_sub(way.hit_at) >= set.protected_hits;
-        set.protected -= u8::from(set.protected > 0 && has_lapsed(&ways[usize::from(set.protected) - 1]));
-        Some(&mut ways[to].valid)
+        if set.protected > 0 {
+            let since = set.hits.wrapping_sub(set.hit_at[set.way_at(set.protected - 1)]);
+            set.protected -= u8::from(since >= set.protected_hits);
+        }
+        Some(&mut set.valid[way])
     }
 }
 
-/// An empty way; else the youngest that goes first, from `start` on; else the `old` one.
-#[inline]
-fn victim(ways: &[Way], start: usize, old: usize) -> usize {
-    let last = ways.len() - 1;
-    if ways[last].line == Way::EMPTY.line {
-        last
-    } else {
-        (start..last).find(|&age| ways[age].goes_first).unwrap_or(old)
+// These loops have no early exits, so that they become vector instructions.
+impl Set {
+    fn new(ways: u8, protected_hits: u8) -> Self {
+        Self {
+            lines: [EMPTY; MAX_WAYS],
+            ages: std::array::from_fn(|way| way as u8),
+            valid: [0; MAX_WAYS],
+            goes_first: [false; MAX_WAYS],
+            hit_at: [0; MAX_WAYS],
+            protected: 0,
+            hits: 0,
+            protected_hits,
+            empty: ways,
+        }
+    }
+
+    #[inline]
+    fn way_of(&self, line: u32) -> Option<usize> {
+        let number = (0..MAX_WAYS).fold(0, |it, way| it | (u32::from(self.lines[way] == line) * (way as u32 + 1)));
+        (number > 0).then(|| (number as usize - 1) % MAX_WAYS)
+    }
+
+    #[inline]
+    fn way_at(&self, age: u8) -> usize {
+        usize::from((0..MAX_WAYS).fold(0, |it, way| it | (u8::from(self.ages[way] == age) * way as u8))) % MAX_WAYS
+    }
+
+    /// Its age, of at least `start`; else `u8::MAX`.
+    #[inline]
+    fn youngest_to_go_first(&self, start: u8) -> u8 {
+        if self.goes_first == [false; MAX_WAYS] {
+            return u8::MAX;
+        }
+        let age = |way: usize| if self.goes_first[way] & (self.ages[way] >= start) { self.ages[way] } else { u8::MAX };
+        (0..MAX_WAYS).map(age).fold(u8::MAX, u8::min)
+    }
+
+    /// Moves the way of one age to another. Those between make room.
+    #[inline]
+    fn reorder(&mut self, from: u8, to: u8) {
+        for age in &mut self.ages {
+            let without = *age - u8::from(*age > from);
+            *age = if *age == from { to } else { without + u8::from(without >= to) };
+        }
     }
 }

@@ -7,37 +7,12 @@
 use warptally_core::{FetchHint, Hints, L2Hint};
 
 use super::counts::{Counts, Sectors};
+use super::l2_set::{Limits, Set, WAYS, Way};
 use super::scenario::Scenario;
 use crate::Profile;
-use crate::footprint::{fetched_with, touched_sectors, whole_sectors};
+use crate::footprint::{fetched_with, whole_sectors};
 use crate::hash::deal;
 use crate::request::LINE_BYTES;
-
-pub const WAYS: usize = 16;
-/// The most lines of a set that are marked `evict_last`: an H100 kept 8 MiB of them, and not 16.
-const MAX_LAST: usize = 3;
-
-#[derive(Clone, Copy)]
-struct Way {
-    line: u32,
-    valid: u8,
-    dirty: u8,
-    /// The dirty sectors that only the launch before wrote.
-    earlier: u8,
-    hint: L2Hint,
-    /// How often it was passed over, while its write-back waited.
-    waited: u8,
-}
-
-impl Way {
-    const fn empty(line: u32) -> Self {
-        Self { line, valid: 0, dirty: 0, earlier: 0, hint: L2Hint::Normal, waited: 0 }
-    }
-
-    fn partial(&self) -> u8 {
-        self.dirty & !self.valid
-    }
-}
 
 /// What is known of a line, whether or not L2 holds it.
 #[derive(Clone, Copy, Default)]
@@ -45,6 +20,8 @@ pub struct Line {
     /// The written bytes of its partly written sectors.
     bytes: u128,
     home: u32,
+    /// The ways that it last had at home, and in the other partition.
+    ways: [u8; 2],
     /// The row that wrote it last.
     writer: u32,
     /// The sectors that were fetched before anything asked for them, and the row that did so.
@@ -75,15 +52,10 @@ impl Client {
 }
 
 pub struct L2 {
-    /// The ways of each set by age. Sets `2n` and `2n + 1` mirror each other if there are two partitions.
-    sets: Vec<[Way; WAYS]>,
+    /// Sets `2n` and `2n + 1` mirror each other if there are two partitions.
+    sets: Vec<Set>,
     partitions: u32,
     fetch_bytes: u32,
-    /// Limits for each set, on average.
-    dirty_lines: f64,
-    partial_lines: f64,
-    in_flight: f64,
-    backlog: f64,
     pub lines: Vec<Line>,
     /// By row.
     pub counts: Vec<Counts>,
@@ -96,14 +68,17 @@ impl L2 {
         let partitions = scenario.partitions;
         let sets = lines(profile.l2_useful_bytes, scenario.l2_share) / WAYS as f64 / f64::from(partitions);
         let sets = (sets.round() as usize).max(1) * partitions as usize;
+        let dirty_lines = lines(profile.l2_dirty_bytes, scenario.dirty_share) / sets as f64;
+        let limits = |set: usize| Limits {
+            dirty_lines: share_of(set, dirty_lines),
+            partial_lines: share_of(set, scenario.partial_lines),
+            in_flight: share_of(set / 2, scenario.in_flight),
+            backlog: share_of(set, scenario.backlog),
+        };
         Self {
-            sets: vec![[Way::empty(u32::MAX); WAYS]; sets],
+            sets: (0..sets).map(limits).map(Set::new).collect(),
             partitions,
             fetch_bytes: scenario.fetch_bytes,
-            dirty_lines: lines(profile.l2_dirty_bytes, scenario.dirty_share) / sets as f64,
-            partial_lines: scenario.partial_lines,
-            in_flight: scenario.in_flight,
-            backlog: scenario.backlog,
             lines: Vec::new(),
             counts: vec![Counts::default(); rows],
         }
@@ -146,6 +121,7 @@ impl L2 {
     }
 
     /// Returns the sectors that had to come from DRAM.
+    #[inline]
     fn fetch(&mut self, client: Client, line: u32, sectors: u8, at_home: bool) -> u8 {
         let home = self.lines[line as usize].home as usize;
         let piece = if client.fetch == FetchHint::Piece { fetched_with(sectors, self.fetch_bytes) } else { 0xF };
@@ -156,39 +132,43 @@ impl L2 {
             }
             copy.valid |= piece;
         }
-        let way = self.touch(home, line, client.hint);
+        let index = self.touch(home, line, false, client.hint);
+        let way = &mut self.sets[home].ways[index];
         // A hint to fetch more is followed even after a hit.
         let is_served = sectors & !way.valid == 0 && client.fetch == FetchHint::Piece;
         let fetched = if is_served { 0 } else { piece & !way.valid };
         let completed = way.partial() & fetched;
         way.valid |= fetched;
-        self.spare_fill(line, completed);
+        if completed != 0 {
+            self.sets[home].note(index);
+            self.spare_fill(line, completed);
+        }
         fetched
     }
 
     /// A store, or the second half of an atomic. Host memory is written through.
     #[inline]
-    pub fn write(&mut self, client: Client, line: u32, bytes: u128, at_home: bool, through: bool) {
-        let (home, sectors) = (self.lines[line as usize].home as usize, touched_sectors(bytes));
+    pub fn write(&mut self, client: Client, line: u32, (sectors, bytes): (u8, u128), at_home: bool, through: bool) {
+        let (home, whole) = (self.lines[line as usize].home as usize, whole_sectors(bytes));
         if !at_home && self.is_far(client, home) {
-            self.touch_copy(home, line, client.hint).valid |= whole_sectors(bytes);
-        } else if self.partitions == 2
-            && let Some(copy) = self.sets[home ^ 1].iter_mut().find(|way| way.line == line)
-        {
-            copy.valid &= !sectors;
+            self.touch_copy(home, line, client.hint).valid |= whole;
+        } else if self.partitions == 2 {
+            let copy = &mut self.sets[home ^ 1].ways[usize::from(self.lines[line as usize].ways[1]) % WAYS];
+            copy.valid &= if copy.line == line { !sectors } else { 0xF };
         }
 
-        let before = *self.touch(home, line, client.hint);
+        let index = self.touch(home, line, false, client.hint);
+        let way = &mut self.sets[home].ways[index];
+        let before = *way;
         let (state, counts) = (&mut self.lines[line as usize], &mut self.counts[client.row as usize]);
         counts.add(Sectors::NewLines, u8::from(state.read | state.written | state.unasked == 0));
         state.bytes = if before.partial() == 0 { bytes } else { state.bytes | bytes };
-        let way = &mut self.sets[home][0];
-        way.valid |= whole_sectors(state.bytes);
+        way.valid |= if before.partial() == 0 { whole } else { whole_sectors(state.bytes) };
         let again = sectors & state.written & !before.dirty;
         counts.add(Sectors::FirstWritten, sectors & !state.written);
         state.written |= sectors;
         if through {
-            return;
+            return self.sets[home].note(index);
         }
         counts.add(Sectors::Rewritten, again);
         state.rewritten += again.count_ones();
@@ -199,12 +179,18 @@ impl L2 {
             state.writer = client.row;
         }
         self.spare_fill(line, before.partial() & !partial);
+        self.sets[home].note(index);
 
-        if before.partial() == 0 && partial != 0 {
-            self.limit(home, self.partial_lines, line, |way| way.partial() != 0);
+        if before.partial() == 0
+            && partial != 0
+            && let Some(way) = self.sets[home].excess_partial()
+        {
+            self.clean(home, way);
         }
-        if before.dirty == 0 {
-            self.limit(home, self.dirty_lines, line, |way| way.dirty != 0 && way.hint != L2Hint::EvictLast);
+        if before.dirty == 0
+            && let Some(way) = self.sets[home].excess_dirty()
+        {
+            self.clean(home, way);
         }
     }
 
@@ -228,62 +214,35 @@ impl L2 {
     /// Only a line's home keeps it for `evict_last`.
     #[inline]
     fn touch_copy(&mut self, home: usize, line: u32, hint: L2Hint) -> &mut Way {
-        self.touch(home ^ 1, line, if hint == L2Hint::EvictLast { L2Hint::Normal } else { hint })
+        let way = self.touch(home ^ 1, line, true, if hint == L2Hint::EvictLast { L2Hint::Normal } else { hint });
+        &mut self.sets[home ^ 1].ways[way]
     }
 
-    /// Finds the line in a set or brings it in empty, and makes it the youngest.
-    #[inline]
-    fn touch(&mut self, set: usize, line: u32, hint: L2Hint) -> &mut Way {
-        let age = self.sets[set].iter().position(|way| way.line == line).unwrap_or_else(|| {
-            let age = self.victim(set);
-            self.clean(set, age);
-            self.sets[set][age] = Way::empty(line);
-            age
-        });
-        let ways = &mut self.sets[set];
-        let way = Way { hint, waited: 0, ..ways[age] };
-        ways.copy_within(..age, 1);
-        ways[0] = way;
-        if hint == L2Hint::EvictLast {
-            ways.iter_mut().filter(|way| way.hint == hint).skip(MAX_LAST).for_each(|way| way.hint = L2Hint::Normal);
+    /// Finds the line's way in a set or brings it in empty, and makes it the youngest.
+    #[inline(always)]
+    fn touch(&mut self, set: usize, line: u32, is_copy: bool, hint: L2Hint) -> usize {
+        let mut way = usize::from(self.lines[line as usize].ways[usize::from(is_copy)]) % WAYS;
+        if self.sets[set].ways[way].line != line {
+            way = self.sets[set].victim();
+            if self.sets[set].ways[way].dirty != 0 {
+                self.clean(set, way);
+            }
+            self.sets[set].ways[way] = Way::empty(line);
+            self.lines[line as usize].ways[usize::from(is_copy)] = way as u8;
         }
-        &mut ways[0]
-    }
-
-    #[inline]
-    fn victim(&mut self, set: usize) -> usize {
-        let (ways, patience) = (&mut self.sets[set], share_of(set, self.backlog));
-        let goes_first = |&age: &usize| ways[age].hint == L2Hint::EvictFirst && ways[age].dirty == 0;
-        if let Some(age) = (share_of(set / 2, self.in_flight)..WAYS).rev().find(goes_first) {
-            return age;
-        }
-        let can_go = |way: &mut Way| {
-            let waits = way.dirty != 0 && usize::from(way.waited) < patience;
-            way.waited += u8::from(waits);
-            !waits && way.hint != L2Hint::EvictLast
-        };
-        ways.iter_mut().rposition(can_go).unwrap_or(WAYS - 1)
-    }
-
-    /// Cleans the oldest line but `spared` of those that `counts`, if the set has more of them than its share.
-    fn limit(&mut self, set: usize, average: f64, spared: u32, counts: impl Fn(&Way) -> bool) {
-        let max = share_of(set, average);
-        let ways = &self.sets[set];
-        if ways.iter().filter(|way| counts(way)).count() > max
-            && let Some(age) = ways.iter().rposition(|way| counts(way) && way.line != spared)
-        {
-            self.clean(set, age);
-        }
+        self.sets[set].renew(way, hint);
+        way
     }
 
     /// Writes a line back, which completes its partly written sectors. That traffic was counted when they were written.
     #[inline]
-    fn clean(&mut self, set: usize, age: usize) {
-        let way = &mut self.sets[set][age];
+    fn clean(&mut self, set: usize, index: usize) {
+        let way = &mut self.sets[set].ways[index];
         if way.earlier != 0 {
             self.counts[self.lines[way.line as usize].writer as usize].add(Sectors::Earlier, way.earlier);
         }
         (way.valid, way.dirty, way.earlier) = (way.valid | way.dirty, 0, 0);
+        self.sets[set].note(index);
     }
 
     /// Starts counting afresh for another launch, on what this one left.
@@ -292,7 +251,7 @@ impl L2 {
         for line in &mut self.lines {
             (line.read, line.written, line.unasked, line.refetched, line.rewritten) = (0, 0, 0, 0, 0);
         }
-        for way in self.sets.iter_mut().flatten().filter(|way| way.dirty != 0) {
+        for way in self.sets.iter_mut().flat_map(|set| &mut set.ways).filter(|way| way.dirty != 0) {
             way.earlier = way.dirty;
             self.counts[self.lines[way.line as usize].writer as usize].add(Sectors::Filled, way.partial());
         }
@@ -300,7 +259,7 @@ impl L2 {
 
     /// Counts what the launch leaves for the drain.
     pub fn finish(&mut self) {
-        for way in self.sets.iter().flatten().filter(|way| way.dirty != 0) {
+        for way in self.sets.iter().flat_map(|set| &set.ways).filter(|way| way.dirty != 0) {
             let counts = &mut self.counts[self.lines[way.line as usize].writer as usize];
             counts.add(Sectors::Earlier, way.earlier);
             counts.add(Sectors::LeftDirty, way.dirty);
@@ -310,7 +269,6 @@ impl L2 {
 }
 
 /// A whole number for each set, such that they have this average.
-#[inline]
-fn share_of(set: usize, average: f64) -> usize {
-    (average * (set + 1) as f64) as usize - (average * set as f64) as usize
+fn share_of(set: usize, average: f64) -> u8 {
+    ((average * (set + 1) as f64) as i64 - (average * set as f64) as i64).min(u8::MAX.into()) as u8
 }

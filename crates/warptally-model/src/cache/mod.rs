@@ -4,6 +4,7 @@ mod backlog;
 mod counts;
 mod l1;
 mod l2;
+mod l2_set;
 mod merging;
 mod pace;
 mod sample;

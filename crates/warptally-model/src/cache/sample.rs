@@ -5,6 +5,7 @@
 use rustc_hash::FxHashMap;
 use warptally_core::{Kind, Op, SiteId, Space};
 
+use super::simulate::uses_l1;
 use crate::count::SiteRow;
 use crate::footprint::touched_sectors;
 
@@ -12,6 +13,7 @@ use crate::footprint::touched_sectors;
 const PLENTY: u64 = 100_000;
 /// Sampled touches past which no more blocks are taken in, to bound memory.
 const MAX: u64 = 5_000_000;
+const RUN: u64 = 16;
 /// Far above every buffer.
 const LOCAL_LINES: u64 = 1 << 54;
 /// A thread has at most 512 KiB of local memory.
@@ -123,22 +125,56 @@ pub struct Event {
 pub struct Numbered<T> {
     pub values: Vec<T>,
     numbers: FxHashMap<T, u32>,
+    latest: u32,
 }
 
 impl<T: Copy + Eq + std::hash::Hash> Numbered<T> {
     fn new() -> Self {
-        Self { values: Vec::new(), numbers: FxHashMap::default() }
+        Self { values: Vec::new(), numbers: FxHashMap::default(), latest: 0 }
     }
 
+    #[inline]
     fn number(&mut self, value: T) -> u32 {
-        *self.numbers.entry(value).or_insert_with(|| {
-            self.values.push(value);
-            self.values.len() as u32 - 1
-        })
+        if self.values.get(self.latest as usize) != Some(&value) {
+            self.latest = *self.numbers.entry(value).or_insert_with(|| {
+                self.values.push(value);
+                self.values.len() as u32 - 1
+            });
+        }
+        self.latest
     }
 
     pub fn find(&self, value: &T) -> Option<usize> {
         self.numbers.get(value).map(|&number| number as usize)
+    }
+}
+
+/// [`Numbered`] for lines. They come in runs, so a table for each run is quicker than a hash for each line.
+#[derive(Default)]
+pub struct NumberedLines {
+    pub values: Vec<u64>,
+    /// Each number plus one, or 0.
+    runs: Vec<[u32; RUN as usize]>,
+    run_numbers: FxHashMap<u64, u32>,
+}
+
+impl NumberedLines {
+    #[inline]
+    fn number(&mut self, line: u64) -> u32 {
+        let run = *self.run_numbers.entry(line / RUN).or_insert_with(|| {
+            self.runs.push([0; _]);
+            self.runs.len() as u32 - 1
+        });
+        let number = &mut self.runs[run as usize][(line % RUN) as usize];
+        if *number == 0 {
+            self.values.push(line);
+            *number = self.values.len() as u32;
+        }
+        *number - 1
+    }
+
+    pub fn find(&self, line: u64) -> Option<usize> {
+        (self.runs[*self.run_numbers.get(&(line / RUN))? as usize][(line % RUN) as usize] as usize).checked_sub(1)
     }
 }
 
@@ -150,15 +186,41 @@ pub struct Sample {
     /// The block and the tick of each fence that empties an L1.
     pub invalidations: Vec<[u32; 2]>,
     /// Each sampled line, by the number of its group.
-    pub lines: Numbered<u64>,
+    pub lines: NumberedLines,
     pub rows: Numbered<SiteRow>,
     pub bytes: Numbered<u128>,
+    /// By line, until a sector is shared: the sectors that loads through L1 ask for, and those of any touch.
+    asked: Option<Vec<[u8; 2]>>,
 }
 
 impl Sample {
     pub fn new(sampler: Sampler) -> Self {
-        let (lines, rows, bytes) = (Numbered::new(), Numbered::new(), Numbered::new());
-        Self { sampler, blocks: Vec::new(), events: Vec::new(), invalidations: Vec::new(), lines, rows, bytes }
+        Self {
+            sampler,
+            blocks: Vec::new(),
+            events: Vec::new(),
+            invalidations: Vec::new(),
+            lines: NumberedLines::default(),
+            rows: Numbered::new(),
+            bytes: Numbered::new(),
+            asked: Some(Vec::new()),
+        }
+    }
+
+    /// Whether any load through L1 asks for a sector that another touch has too.
+    pub fn may_hit_l1(&self) -> bool {
+        self.asked.is_none()
+    }
+
+    fn note_sectors(&mut self, line: u32, sectors: u8, row: &SiteRow) {
+        let Some(asked) = &mut self.asked else { return };
+        asked.resize(self.lines.values.len(), [0; 2]);
+        let ([loaded, touched], loads) = (&mut asked[line as usize], if uses_l1(row) { sectors } else { 0 });
+        let is_shared = loads & *touched | sectors & *loaded != 0;
+        (*loaded, *touched) = (*loaded | loads, *touched | sectors);
+        if is_shared {
+            self.asked = None;
+        }
     }
 
     pub fn is_full(&self) -> bool {
@@ -178,11 +240,13 @@ impl Sample {
                     self.invalidations.push([block, tick]);
                     continue;
                 }
+                let (line, sectors) = (self.lines.number(line >> self.sampler.shift), touched_sectors(bytes));
+                self.note_sectors(line, sectors, &row);
                 self.events.push(Event {
-                    line: self.lines.number(line >> self.sampler.shift),
+                    line,
                     bytes: if row.writes() { self.bytes.number(bytes) } else { 0 },
                     row: self.rows.number(row),
-                    sectors: touched_sectors(bytes),
+                    sectors,
                     block,
                     tick,
                     in_burst,

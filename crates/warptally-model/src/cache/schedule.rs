@@ -22,6 +22,7 @@ const MAX_SCATTER: f64 = 0.6;
 /// to 40 µs, and those of 192 were within a fifth of each other.
 const STRAGGLING: (f64, f64) = (3.0, 48.0);
 const EVENT_BITS: u32 = 26;
+const DIGIT_BITS: u32 = 12;
 /// The most of the later blocks that join a neighbour on its SM, which takes two places that come free together. An
 /// eighth was seen, where blocks waited for the same misses.
 pub const MEETING: f64 = 1.0 / 3.0;
@@ -50,7 +51,7 @@ impl Schedule {
         let (mut events, mut invalidations) =
             (sample.events.iter().zip(0..), sample.invalidations.iter().zip(sample.events.len() as u64..).peekable());
         let mut starts = Vec::with_capacity(sample.blocks.len() + 1);
-        let mut first_ends = Vec::new();
+        let (mut first_ends, mut fences) = (Vec::new(), Vec::new());
         let earliest = if scenario.waits { earliest_ticks(sample, scenario.crowding) } else { Vec::new() };
         let max_idle = scenario.unevenness * local_share(sample);
         for (number, block) in sample.blocks.iter().enumerate() {
@@ -68,24 +69,28 @@ impl Schedule {
             places.push(place);
             first_ends.extend((number < wave).then_some(end));
             while let Some((&[_, at], index)) = invalidations.next_if(|(it, _)| it[0] as usize == number) {
-                order.push((start + (tick * f64::from(at)) as u64) << EVENT_BITS | index);
+                fences.push((start + (tick * f64::from(at)) as u64) << EVENT_BITS | index);
             }
             let drift = scenario.drift.min(f64::from(block.longest_phase) / 2.0).max(1.0);
+            let (mut warp, mut group, mut lag, mut straggles) = (None, 0, 0.0, false);
             for (event, index) in events.by_ref().take(block.touches as usize) {
+                if warp.replace(event.warp) != Some(event.warp) {
+                    lag = drift * fraction((number as u64) << 5 | u64::from(event.warp) | 1 << 60);
+                    // Barriers keep a block's warps together.
+                    group =
+                        (number as u64) << 5 | if block.longest_phase == block.ticks { event.warp.into() } else { 0 };
+                    straggles = scenario.stragglers > 0.0 && fraction(group | 1 << 59) < scenario.stragglers;
+                }
                 let issue = event.tick - if scenario.bursts { event.in_burst.into() } else { 0 };
                 let issue = issue.max(earliest.get(index as usize).copied().unwrap_or(0));
-                let lag = drift * fraction((number as u64) << 5 | u64::from(event.warp) | 1 << 60);
-                // Barriers keep a block's warps together.
-                let group =
-                    (number as u64) << 5 | if block.longest_phase == block.ticks { event.warp.into() } else { 0 };
                 let time =
                     if max_idle > 0.0 { after_waiting(issue, block.ticks, max_idle, group) } else { issue.into() };
-                let straggles = scenario.stragglers > 0.0 && fraction(group | 1 << 59) < scenario.stragglers;
                 let lag = lag + if straggles { STRAGGLING.0 * time.min(STRAGGLING.1) } else { 0.0 };
-                order.push((start + (tick * (time + lag)) as u64) << EVENT_BITS | index);
+                order.push((start + (tick * (time + lag)) as i64 as u64) << EVENT_BITS | index);
             }
         }
-        order.sort_unstable();
+        order.append(&mut fences);
+        sort_by_time(&mut order);
         starts.extend(free.peek().map(|Reverse((time, ..))| time));
         let until = |time: u64| order.partition_point(|key| key >> EVENT_BITS < time);
         if is_partly_ordered && windows.len() == 1 {
@@ -117,7 +122,7 @@ impl Schedule {
     }
 
     /// The number of each event in `range` of the order.
-    pub fn events(&self, range: Range<usize>) -> impl Iterator<Item = usize> {
+    pub fn events(&self, range: Range<usize>) -> impl Iterator<Item = usize> + Clone {
         self.order[range].iter().map(|key| (key & ((1 << EVENT_BITS) - 1)) as usize)
     }
 
@@ -136,7 +141,28 @@ impl Schedule {
     }
 }
 
+/// A radix sort, which keeps the order of ties.
+fn sort_by_time(order: &mut Vec<u64>) {
+    let bits = u64::BITS - (order.iter().fold(0, |all, key| all | key) >> EVENT_BITS).leading_zeros();
+    let width = bits.div_ceil(bits.div_ceil(DIGIT_BITS).max(1)).max(1);
+    let mut sorted = vec![0; order.len()];
+    for shift in (EVENT_BITS..EVENT_BITS + bits).step_by(width as usize) {
+        let digit = |key: u64| (key >> shift & ((1 << width) - 1)) as usize % (1 << DIGIT_BITS);
+        let mut places = [0_u32; 1 << DIGIT_BITS];
+        order.iter().for_each(|&key| places[digit(key)] += 1);
+        places.iter_mut().fold(0, |start, place| start + std::mem::replace(place, start));
+        for &key in order.iter() {
+            sorted[places[digit(key)] as usize] = key;
+            places[digit(key)] += 1;
+        }
+        std::mem::swap(order, &mut sorted);
+    }
+}
+
 fn local_share(sample: &Sample) -> f64 {
+    if sample.rows.values.iter().all(|row| row.op.space != Space::Local) {
+        return 0.0;
+    }
     let local = sample.events.iter().filter(|event| sample.rows.values[event.row as usize].op.space == Space::Local);
     local.count() as f64 / sample.events.len().max(1) as f64
 }

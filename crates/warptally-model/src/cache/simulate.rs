@@ -13,12 +13,16 @@ use super::scaling::Scaling;
 use super::scenario::{Scenario, StoresLeave};
 use super::schedule::Schedule;
 use crate::count::SiteRow;
-use crate::footprint::whole_sectors;
+use crate::footprint::{touched_sectors, whole_sectors};
 use crate::hash::{fraction, mix};
+use crate::host::prefetch;
 use crate::request::LINE_BYTES;
 
 /// Where the lines lie that stand in for blocks past the sample.
 const STAND_IN_LINES: u64 = 1 << 58;
+
+/// How many events early each is fetched from the host's memory.
+const AHEAD: usize = 16;
 
 /// One standard deviation of the sampling error for a buffer, in sampled sectors.
 #[derive(Clone, Copy, Debug, Default)]
@@ -47,14 +51,17 @@ pub fn simulate(demand: &Demand, scaling: &Scaling, scenario: &Scenario) -> Vec<
     let &Demand { sample, launch, profile, .. } = demand;
     let weight = sample.sampler.weight();
     let l1_lines = f64::from(scenario.occupancy.l1_bytes) * scenario.l1_share / (LINE_BYTES * weight) as f64;
+    let new_l1 = || L1::new(profile.multiprocessors as usize, l1_lines, scenario.crowding, &sample.lines.values);
     let mut gpu = Gpu {
         sample,
         launch,
         scenario,
-        l1: L1::new(profile.multiprocessors as usize, l1_lines, scenario.crowding, &sample.lines.values),
+        rows: sample.rows.values.iter().map(|row| Route::new(row, launch, scenario)).collect(),
+        l1: sample.may_hit_l1().then(new_l1),
         l2: L2::new(profile, scenario, weight, sample.rows.values.len()),
         missed: vec![0; sample.lines.values.len()],
     };
+    gpu.l2.lines.reserve(sample.lines.values.len());
     sample.lines.values.iter().for_each(|&address| gpu.l2.add_line(address));
 
     let schedule = Schedule::new(demand, scenario);
@@ -87,31 +94,54 @@ pub fn simulate(demand: &Demand, scaling: &Scaling, scenario: &Scenario) -> Vec<
     variants.into_iter().map(outcome).collect()
 }
 
+/// What the caches do with a row's touches.
+#[derive(Clone, Copy)]
+struct Route {
+    kind: Kind,
+    is_prefetch: bool,
+    uses_l1: bool,
+    is_on_host: bool,
+    hints: Hints,
+    stores_leave: StoresLeave,
+}
+
+impl Route {
+    fn new(row: &SiteRow, launch: &Launch, scenario: &Scenario) -> Self {
+        Self {
+            kind: row.op.kind,
+            is_prefetch: row.op.is_prefetch(),
+            uses_l1: uses_l1(row),
+            is_on_host: row.buffer.is_some_and(|buffer| launch.buffers[buffer as usize].placement == Placement::Host),
+            hints: if scenario.obeys_hints { row.op.hints } else { Hints::NONE },
+            // A thread loads only the local bytes that it stored, so the rest of their sector is never missed.
+            stores_leave: if row.op.space == Space::Local { StoresLeave::Everything } else { scenario.stores_leave },
+        }
+    }
+}
+
 struct Gpu<'a> {
     sample: &'a Sample,
     launch: &'a Launch,
     scenario: &'a Scenario,
-    l1: L1,
+    rows: Vec<Route>,
+    /// Left out if no load can hit.
+    l1: Option<L1>,
     l2: L2,
     /// By line.
     missed: Vec<u32>,
 }
 
 impl Gpu<'_> {
-    fn run(&mut self, mut order: impl Iterator<Item = usize>, sms: &[u16]) {
-        // The events lie in block order, so fetching them in a tight loop lets the host's cache misses overlap.
-        let (Sample { events, invalidations, .. }, mut batch) = (self.sample, Vec::new());
-        let event = |index: usize| events.get(index).copied().ok_or_else(|| invalidations[index - events.len()][0]);
-        loop {
-            batch.extend(order.by_ref().take(256).map(event));
-            if batch.is_empty() {
-                return;
-            }
-            for event in batch.drain(..) {
-                match event {
-                    Ok(event) => self.access(&event, sms[event.block as usize]),
-                    Err(block) => self.l1.invalidate(sms[block as usize]),
-                }
+    fn run(&mut self, order: impl Iterator<Item = usize> + Clone, sms: &[u16]) {
+        let Sample { events, invalidations, .. } = self.sample;
+        // The events lie in block order, so the host must be asked for each well before its turn.
+        let mut ahead = order.clone().skip(AHEAD);
+        for index in order {
+            ahead.next().and_then(|index| events.get(index)).into_iter().for_each(prefetch);
+            match (events.get(index), &mut self.l1) {
+                (Some(event), _) => self.access(event, sms[event.block as usize]),
+                (None, Some(l1)) => l1.invalidate(sms[invalidations[index - events.len()][0] as usize]),
+                (None, None) => {}
             }
         }
     }
@@ -119,52 +149,43 @@ impl Gpu<'_> {
     #[inline]
     fn access(&mut self, event: &Event, sm: u16) {
         let &Event { line, sectors, .. } = event;
-        let row = &self.sample.rows.values[event.row as usize];
-        let hints = self.hints(row);
+        let row @ Route { hints, .. } = self.rows[event.row as usize];
         let client = Client::new(event.row, sm.into(), hints);
         let counts = &mut self.l2.counts[event.row as usize];
         counts.add(Sectors::Seen, sectors);
         // A touch with no sectors is the second line of `.L2::256B`.
-        if row.op.is_prefetch() || sectors == 0 {
+        if row.is_prefetch || sectors == 0 {
             if self.scenario.obeys_hints {
                 self.l2.prefetch(client, line, if sectors == 0 { 0xF } else { sectors });
             }
             return;
         }
-        if row.op.kind == Kind::Load {
-            let valid = self.l1.touch(sm, line, if uses_l1(row) { hints.l1 } else { L1Hint::Bypass });
+        if row.kind == Kind::Load {
+            let hint = if row.uses_l1 { hints.l1 } else { L1Hint::Bypass };
+            let valid = self.l1.as_mut().and_then(|l1| l1.touch(sm, line, hint));
             let missed = valid.map_or(sectors, |valid| sectors & !std::mem::replace(valid, *valid | sectors));
-            self.missed[line as usize] += if uses_l1(row) { missed.count_ones() } else { 0 };
+            self.missed[line as usize] += if row.uses_l1 { missed.count_ones() } else { 0 };
             counts.add(Sectors::Missed, missed);
             return self.l2.read(client, line, sectors, missed, false);
         }
 
-        let (bytes, is_atomic) = (self.sample.bytes.values[event.bytes as usize], row.op.kind != Kind::Store);
+        let (bytes, is_atomic) = (self.sample.bytes.values[event.bytes as usize], row.kind != Kind::Store);
         // Even `.cg` and volatile stores take room in L1.
         let hint = if hints.l1 == L1Hint::Bypass { L1Hint::Normal } else { hints.l1 };
         if is_atomic {
             self.l2.read(client, line, sectors, sectors, true);
-        } else if let Some(valid) = self.l1.touch(sm, line, hint) {
-            // A thread loads only the local bytes that it stored, so the rest of their sector is never missed.
-            match if row.op.space == Space::Local { StoresLeave::Everything } else { self.scenario.stores_leave } {
+        } else if let Some(valid) = self.l1.as_mut().and_then(|l1| l1.touch(sm, line, hint)) {
+            match row.stores_leave {
                 StoresLeave::Nothing => *valid &= !sectors,
                 StoresLeave::WholeSectors => *valid |= whole_sectors(bytes),
                 StoresLeave::Everything => *valid |= sectors,
             }
         }
-        self.l2.write(client, line, bytes, is_atomic, self.is_on_host(row));
-    }
-
-    fn hints(&self, row: &SiteRow) -> Hints {
-        if self.scenario.obeys_hints { row.op.hints } else { Hints::NONE }
-    }
-
-    fn is_on_host(&self, row: &SiteRow) -> bool {
-        row.buffer.is_some_and(|buffer| self.launch.buffers[buffer as usize].placement == Placement::Host)
+        self.l2.write(client, line, (sectors, bytes), is_atomic, row.is_on_host);
     }
 
     fn relaunch(&mut self) {
-        self.l1.clear();
+        self.l1.iter_mut().for_each(L1::clear);
         self.l2.relaunch();
         self.missed.fill(0);
     }
@@ -194,14 +215,14 @@ impl Gpu<'_> {
                 self.l2.add_line(STAND_IN_LINES + index as u64);
             }
             let number = bounds.partition_point(|&bound| bound < fraction(index as u64) * total);
-            let (row, line) = (&self.sample.rows.values[number], (known + index) as u32);
-            let hints = Hints { fetch: Hints::NONE.fetch, ..self.hints(row) };
+            let (row, line) = (self.rows[number], (known + index) as u32);
+            let hints = Hints { fetch: Hints::NONE.fetch, ..row.hints };
             let client = Client::new(number as u32, mix(line.into()) as u32, hints);
             self.l2.read(client, line, 0xF, 0xF, false);
             let written = (dirtied[number] + fraction(!u64::from(line))) as u32;
             if written > 0 {
                 let bytes = u128::MAX >> (128 - 32 * written.min(4));
-                self.l2.write(client, line, bytes, false, self.is_on_host(row));
+                self.l2.write(client, line, (touched_sectors(bytes), bytes), false, row.is_on_host);
             }
         }
     }
@@ -215,8 +236,8 @@ impl Gpu<'_> {
         };
         for (line, &group) in lines.values.iter().enumerate().filter(|_| weight > 1) {
             let buffer = locate(group * weight * LINE_BYTES).0.min(self.launch.buffers.len());
-            let next = lines.find(&(group + 1)).map_or([0.0; 3], values);
-            let is_first = lines.find(&group.wrapping_sub(1)).is_none();
+            let next = lines.find(group + 1).map_or([0.0; 3], values);
+            let is_first = lines.find(group.wrapping_sub(1)).is_none();
             for ((sum, own), next) in squares[buffer].iter_mut().zip(values(line)).zip(next) {
                 *sum += ((own - next).powi(2) + if is_first { own * own } else { 0.0 }) / 2.0;
             }

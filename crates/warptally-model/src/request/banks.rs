@@ -80,14 +80,13 @@ impl Busiest {
     fn sum(size: usize, mask: u32, addresses: &[u64; WARP_SIZE]) -> Self {
         let mut sum = Self::default();
         for group in groups(size, mask) {
-            let (mut words, mut askers) = ([0; BANKS], [0; BANKS]);
-            for word in Sorted::active(group, addresses).chunk_by(|a, b| a / BANK_BYTES == b / BANK_BYTES) {
-                let bank = (word[0] / BANK_BYTES) as usize % BANKS;
-                words[bank] += 1;
-                askers[bank] += word.len() as u64;
+            let (mut words, mut askers, mut last) = ([0_u8; BANKS], [0_u8; BANKS], u64::MAX);
+            for word in Sorted::active(group, addresses).iter().map(|address| address / BANK_BYTES) {
+                words[word as usize % BANKS] += u8::from(std::mem::replace(&mut last, word) != word);
+                askers[word as usize % BANKS] += 1;
             }
-            sum.words += words.into_iter().max().unwrap_or(0);
-            sum.askers += askers.into_iter().max().unwrap_or(0);
+            sum.words += u64::from(words.into_iter().fold(0, u8::max));
+            sum.askers += u64::from(askers.into_iter().fold(0, u8::max));
             sum.groups += 1;
         }
         sum

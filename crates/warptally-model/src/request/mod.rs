@@ -60,10 +60,11 @@ impl Cost {
             let wavefronts = banks::wavefronts(op, mask, addresses);
             (wavefronts.count, wavefronts.ideal, 0)
         } else {
-            let sectors = sectors::sectors(op, mask, addresses);
+            let sectors = sectors::sectors(op, mask, addresses, sorted);
             let ideal = (distinct * width).div_ceil(SECTOR_BYTES);
-            let avoidable = sorted.distinct(SECTOR_BYTES).saturating_sub(ideal.max(aligned_sectors(sorted, width)));
-            (sectors, ideal, if op.space == Space::Global { avoidable } else { 0 })
+            let touched = if op.space == Space::Global { sorted.distinct(SECTOR_BYTES) } else { 0 };
+            let aligned = if touched > ideal { aligned_sectors(sorted, width) } else { 0 };
+            (sectors, ideal, touched.saturating_sub(ideal.max(aligned)))
         };
         let colliding = if matches!(op.kind, Kind::Atomic | Kind::Reduction) { active - distinct } else { 0 };
         let Estimate { expected, low, high } = units;
@@ -136,11 +137,35 @@ pub struct Sorted {
 impl Sorted {
     pub fn active(mask: u32, addresses: &[u64; WARP_SIZE]) -> Self {
         let mut sorted = Self { addresses: [0; WARP_SIZE], len: mask.count_ones() as usize };
-        for (slot, lane) in sorted.addresses.iter_mut().zip(lanes(mask)) {
-            *slot = addresses[lane];
+        if mask == u32::MAX {
+            sorted.addresses = *addresses;
+        } else {
+            sorted.addresses.iter_mut().zip(lanes(mask)).for_each(|(slot, lane)| *slot = addresses[lane]);
         }
-        sorted.addresses[..sorted.len].sort_unstable();
+        if !sorted.is_sorted() {
+            sorted.sort();
+        }
         sorted
+    }
+
+    /// Counting the smaller addresses has no branches and becomes vector instructions, if they lie within 2 GiB.
+    fn sort(&mut self) {
+        let (origin, addresses) = (self.addresses[0].wrapping_sub(1 << 30), &mut self.addresses[..self.len]);
+        if addresses.iter().fold(0, |all, address| all | address.wrapping_sub(origin)) >= i32::MAX as u64 {
+            return addresses.sort_unstable();
+        }
+        let (mut keys, mut ranks, mut ranked) = ([0; WARP_SIZE], [0_u32; WARP_SIZE], [0; WARP_SIZE]);
+        keys.iter_mut().zip(&*addresses).for_each(|(key, address)| *key = address.wrapping_sub(origin) as i32);
+        for &other in &keys[..self.len] {
+            ranks.iter_mut().zip(&keys).for_each(|(rank, &key)| *rank += u32::from(other < key));
+        }
+        addresses.iter().zip(ranks).for_each(|(&address, rank)| ranked[rank as usize % WARP_SIZE] = address);
+        // Equal addresses have one rank, and leave the places after it empty.
+        let mut latest = 0;
+        for (address, ranked) in addresses.iter_mut().zip(ranked) {
+            latest = ranked.max(latest);
+            *address = latest;
+        }
     }
 
     /// How many aligned pieces of `unit` bytes the addresses fall in.
@@ -149,12 +174,17 @@ impl Sorted {
         self.windows(2).filter(|pair| pair[0] / unit != pair[1] / unit).count() as u64 + u64::from(self.len > 0)
     }
 
-    /// Each line's number, with a bit for each of its bytes that a lane of `width` bytes touches.
-    pub fn lines(&self, width: u8) -> impl Iterator<Item = (u64, u128)> {
-        let element = (1_u128 << width) - 1;
-        self.chunk_by(|a, b| a / LINE_BYTES == b / LINE_BYTES).map(move |line| {
-            (line[0] / LINE_BYTES, line.iter().fold(0, |bytes, address| bytes | element << (address % LINE_BYTES)))
-        })
+    /// Adds each line, counted from `origin`, with a bit for each of its bytes that a lane of `width` bytes touches.
+    pub fn add_lines(&self, width: u8, origin: u64, lines: &mut Vec<(u64, u128)>) {
+        let (element, mut found, mut count) = ((1_u128 << width) - 1, [(0, 0); WARP_SIZE], 0);
+        let (mut line, mut bytes) = (u64::MAX, 0);
+        for address in self.iter() {
+            let is_new = std::mem::replace(&mut line, address / LINE_BYTES) != line;
+            bytes = element << (address % LINE_BYTES) | if is_new { 0 } else { bytes };
+            count += usize::from(is_new);
+            found[(count - 1) % WARP_SIZE] = (line.wrapping_sub(origin), bytes);
+        }
+        lines.extend_from_slice(&found[..count]);
     }
 }
 

@@ -57,7 +57,7 @@ fn every_recorded_request_is_in_range_and_all_but_the_guesses_are_right() {
             let addresses = std::array::from_fn(|lane| indices[lane].unwrap_or(0) % elements * u64::from(op.width));
             let count = match op.space {
                 Space::Shared => banks::wavefronts(op, mask, &addresses).count,
-                _ => sectors::sectors(op, mask, &addresses),
+                _ => sectors::sectors(op, mask, &addresses, &super::Sorted::active(mask, &addresses)),
             };
             right += usize::from(count.expected == measured);
             if !count.holds(measured) || count.expected != measured && !is_guess(op, mask, &indices) {

@@ -11,14 +11,13 @@ use crate::Estimate;
 /// L1 has four banks of tags. Each bit of a line's bank is the parity of these bits of its number, on Hopper.
 const TAG_BANK_BITS: [u64; 2] = [0b11_1010_1011_0101, 0b01_0101_1101_1010];
 
-pub fn sectors(op: Op, mask: u32, addresses: &[u64; WARP_SIZE]) -> Estimate {
+pub fn sectors(op: Op, mask: u32, addresses: &[u64; WARP_SIZE], sorted: &Sorted) -> Estimate {
     if op.space == Space::Local {
         return Estimate::exact(local(op, mask, addresses));
     }
-    let sorted = Sorted::active(mask, addresses);
     match (op.kind, op.policy) {
-        (Kind::Atomic | Kind::Reduction, _) => atomic(op, mask, addresses, &sorted),
-        (_, Policy::AsyncCopyBypassL1) => bypassing_copy(mask, addresses, &sorted),
+        (Kind::Atomic | Kind::Reduction, _) => atomic(op, mask, addresses, sorted),
+        (_, Policy::AsyncCopyBypassL1) => bypassing_copy(mask, addresses, sorted),
         _ => Estimate::exact(sorted.distinct(SECTOR_BYTES)),
     }
 }
@@ -122,7 +121,8 @@ mod tests {
             let warp = |warp: u64| {
                 let mut keys = [0_u64; WARP_SIZE];
                 Fill::Below { bound, seed: 0 }.write(Scalar::U64, 32 * warp, bytemuck::cast_slice_mut(&mut keys));
-                let count = sectors(op, u32::MAX, &keys.map(|key| 4 * key));
+                let addresses = keys.map(|key| 4 * key);
+                let count = sectors(op, u32::MAX, &addresses, &Sorted::active(u32::MAX, &addresses));
                 assert!(count.holds(count.expected));
                 count.expected
             };

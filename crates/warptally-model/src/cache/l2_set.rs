@@ -1,0 +1,129 @@
+//! One set of L2: the order of its ways, and which of them is replaced or cleaned next.
+
+use warptally_core::L2Hint;
+
+pub const WAYS: usize = 16;
+/// The most lines of a set that are marked `evict_last`: an H100 kept 8 MiB of them, and not 16.
+const MAX_LAST: u32 = 3;
+const NIBBLES: u64 = 0x1111_1111_1111_1111;
+
+#[derive(Clone, Copy)]
+pub struct Way {
+    pub line: u32,
+    pub valid: u8,
+    pub dirty: u8,
+    /// The dirty sectors that only the launch before wrote.
+    pub earlier: u8,
+    /// How often it was passed over, while its write-back waited.
+    waited: u8,
+}
+
+impl Way {
+    pub const fn empty(line: u32) -> Self {
+        Self { line, valid: 0, dirty: 0, earlier: 0, waited: 0 }
+    }
+
+    pub fn partial(&self) -> u8 {
+        self.dirty & !self.valid
+    }
+}
+
+/// A set's shares of the [`Scenario`](super::scenario::Scenario)'s figures.
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub dirty_lines: u8,
+    pub partial_lines: u8,
+    pub in_flight: u8,
+    pub backlog: u8,
+}
+
+#[derive(Clone, Copy)]
+pub struct Set {
+    pub ways: [Way; WAYS],
+    /// The ways by age, four bits for each, the youngest lowest.
+    order: u64,
+    /// A bit for each way that is dirty, has partly written sectors, or has one of the hints.
+    dirty: u16,
+    partial: u16,
+    first: u16,
+    last: u16,
+    limits: Limits,
+}
+
+impl Set {
+    pub fn new(limits: Limits) -> Self {
+        let (ways, order) = ([Way::empty(u32::MAX); WAYS], 0xFEDC_BA98_7654_3210);
+        Self { ways, order, dirty: 0, partial: 0, first: 0, last: 0, limits }
+    }
+
+    /// To be called when a way's dirty or partly written sectors have changed.
+    #[inline]
+    pub fn note(&mut self, way: usize) {
+        self.dirty = with_bit(self.dirty, way, self.ways[way].dirty != 0);
+        self.partial = with_bit(self.partial, way, self.ways[way].partial() != 0);
+    }
+
+    /// Makes a way the youngest.
+    #[inline]
+    pub fn renew(&mut self, way: usize, hint: L2Hint) {
+        let others = self.order ^ (way as u64 * NIBBLES);
+        // The lowest nibble that is zero is the first to borrow.
+        let up_to_way = u64::MAX >> (63 - (others.wrapping_sub(NIBBLES) & !others & (NIBBLES << 3)).trailing_zeros());
+        self.order = self.order & !up_to_way | (self.order << 4) & up_to_way | way as u64;
+        self.ways[way].waited = 0;
+        self.first = with_bit(self.first, way, hint == L2Hint::EvictFirst);
+        self.last = with_bit(self.last, way, hint == L2Hint::EvictLast);
+        if hint == L2Hint::EvictLast && self.last.count_ones() > MAX_LAST {
+            self.last &= !self.oldest(self.last, 0).map_or(0, |way| 1 << way);
+        }
+    }
+
+    #[inline]
+    pub fn victim(&mut self) -> usize {
+        if let Some(way) = self.oldest(self.first & !self.dirty, self.limits.in_flight) {
+            return way;
+        }
+        for index in by_age(self.order, 0) {
+            let way = &mut self.ways[index];
+            let waits = way.dirty != 0 && way.waited < self.limits.backlog;
+            way.waited += u8::from(waits);
+            if !waits && self.last >> index & 1 == 0 {
+                return index;
+            }
+        }
+        (self.order >> 60) as usize
+    }
+
+    /// The way to clean, if too many have partly written sectors. The youngest is spared.
+    #[inline]
+    pub fn excess_partial(&self) -> Option<usize> {
+        self.excess(self.partial, self.limits.partial_lines)
+    }
+
+    /// The same if too many are dirty.
+    #[inline]
+    pub fn excess_dirty(&self) -> Option<usize> {
+        self.excess(self.dirty & !self.last, self.limits.dirty_lines)
+    }
+
+    #[inline]
+    fn excess(&self, ways: u16, max: u8) -> Option<usize> {
+        if ways.count_ones() > max.into() { self.oldest(ways, 1) } else { None }
+    }
+
+    #[inline]
+    fn oldest(&self, ways: u16, min_age: u8) -> Option<usize> {
+        if ways == 0 { None } else { by_age(self.order, min_age).find(|way| ways >> way & 1 == 1) }
+    }
+}
+
+/// The oldest first.
+#[inline]
+fn by_age(order: u64, min_age: u8) -> impl Iterator<Item = usize> {
+    (min_age..WAYS as u8).rev().map(move |age| (order >> (4 * age)) as usize % WAYS)
+}
+
+#[inline]
+fn with_bit(bits: u16, index: usize, is_set: bool) -> u16 {
+    bits & !(1 << index) | u16::from(is_set) << index
+}
