@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 use warptally_core::{
-    Access, BlockTrace, Executor, FetchHint, Flops, Kind, Op, Repeat, Shape, SiteId, Space, SyncKind, WARP_SIZE,
-    WarpTrace, buffer_address, lanes, locate,
+    Access, BlockTrace, Executor, FetchHint, Flops, Kind, Op, Policy, Repeat, Shape, SiteId, Space, SyncKind,
+    WARP_SIZE, WarpTrace, buffer_address, lanes, locate,
 };
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::cache::{BlockSample, Sampler, Touch};
 use crate::footprint::{Footprints, Side};
+use crate::host::with_wide_instructions;
 use crate::marker::Marker;
 use crate::request::{Cost, Count, LINE_BYTES, Sorted};
 
@@ -135,8 +136,10 @@ impl Tally {
 #[derive(Clone, Default)]
 struct Pattern {
     /// All zeros matches nothing, as a request has an active lane.
-    key: [u64; 3],
+    key: (u64, u64, u64),
     times: u64,
+    /// A pattern that data gave seldom comes again, so it is no reason for a larger table.
+    is_regular: bool,
     /// The most requests that a burst can have once it has joined; 1 if it starts its own.
     max_burst: u8,
     /// One for each buffer that its lanes lie in: an index into [`BlockCounter::rows`], and what that row is charged.
@@ -161,7 +164,7 @@ pub struct BlockCounter<'a> {
     options: CountOptions<'a>,
     marker: Option<Marker<'a>>,
     patterns: Vec<Pattern>,
-    /// How many patterns of known shapes have been pushed out of the table at its present size.
+    /// How many useful patterns have been pushed out of the table at its present size.
     clashes: usize,
     /// The patterns that are in use.
     live: Vec<usize>,
@@ -296,8 +299,10 @@ impl<'a> BlockCounter<'a> {
             };
             let line_at =
                 |distance: u64| first_line.wrapping_add(distance.wrapping_mul(spacing)) & (u64::MAX / LINE_BYTES);
-            if let Some(marker) =
-                self.marker.as_mut().filter(|_| access.op.space == Space::Global && !access.op.is_prefetch())
+            if let Some(marker) = self
+                .marker
+                .as_mut()
+                .filter(|_| access.op.space == Space::Global && access.op.policy != Policy::Prefetch)
             {
                 for &(distance, bytes) in &pattern.lines {
                     marker.mark(access.op.kind, line_at(distance), bytes);
@@ -343,13 +348,14 @@ impl<'a> BlockCounter<'a> {
         let hints = (hints.l1 as u8) << 4 | (hints.l2 as u8) << 2 | hints.fetch as u8;
         let op = u64::from(u32::from_le_bytes([(space as u8) << 2 | kind as u8, hints, width, policy as u8]));
         let place = (locate(access.base).0 as u64).wrapping_mul(PAGE_BYTES) | (access.base & (cycle - 1));
-        let key = [shape, u64::from(access.site.0) << 32 | u64::from(access.mask), op | place << 32];
-        let folded = key[0] ^ key[1].rotate_left(20) ^ key[2].rotate_left(9);
+        let key = (shape, u64::from(access.site.0) << 32 | u64::from(access.mask), op | place << 32);
+        let folded = key.0 ^ key.1.rotate_left(20) ^ key.2.rotate_left(9);
         let slot =
             (folded.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> (64 - PATTERN_BITS.1)) as usize & (self.patterns.len() - 1);
-        let known = &self.patterns[slot].key;
-        if (known[0] ^ key[0]) | (known[1] ^ key[1]) | (known[2] ^ key[2]) != 0 {
-            self.learn(slot, key, trace, access, at);
+        if self.patterns[slot].key != key {
+            self.vacate(slot);
+            self.patterns[slot].key = key;
+            self.learn(slot, trace, access, at);
         }
         self.patterns[slot].times += times;
         if let parts @ [_, _, ..] = &self.patterns[slot].parts[..] {
@@ -362,20 +368,30 @@ impl<'a> BlockCounter<'a> {
     }
 
     #[inline(never)]
-    fn learn(&mut self, slot: usize, key: [u64; 3], trace: &BlockTrace, access: &Access, at: (u64, u32, u32)) {
-        match self.patterns[slot].key {
-            [_, 0, _] => self.live.push(slot),
-            _ => {
-                // A pattern that data gave seldom comes again.
-                self.clashes += usize::from(self.patterns[slot].times > 1 || matches!(access.shape, Shape::Stride(_)));
-                self.retire(slot);
-            }
+    fn vacate(&mut self, slot: usize) {
+        let Pattern { key, times, is_regular, .. } = self.patterns[slot];
+        if key.1 == 0 {
+            return self.live.push(slot);
         }
+        self.clashes += usize::from(is_regular || times > 2);
+        self.retire(slot);
+    }
+
+    #[inline(never)]
+    fn learn(&mut self, slot: usize, trace: &BlockTrace, access: &Access, at: (u64, u32, u32)) {
+        with_wide_instructions(
+            #[inline(always)]
+            || self.work_out(slot, trace, access, at),
+        );
+    }
+
+    #[inline(always)]
+    fn work_out(&mut self, slot: usize, trace: &BlockTrace, access: &Access, at: (u64, u32, u32)) {
         let Access { op, mask, base, .. } = *access;
-        let addresses = match access.shape {
-            Shape::Offsets(index) => trace.offsets[index as usize].map(|offset| base.wrapping_add_signed(offset)),
-            Shape::Stride(_) => std::array::from_fn(|lane| trace.address(access, lane)),
-        };
+        let mut addresses = [0; WARP_SIZE];
+        for (lane, address) in addresses.iter_mut().enumerate() {
+            *address = trace.address(access, lane);
+        }
         let sorted = Sorted::active(mask, &addresses);
         let mut whole = Cost::of(op, mask, &addresses, &sorted);
         self.patterns[slot].parts.clear();
@@ -404,7 +420,7 @@ impl<'a> BlockCounter<'a> {
         }
 
         let pattern = &mut self.patterns[slot];
-        pattern.key = key;
+        pattern.is_regular = mask == u32::MAX && matches!(access.shape, Shape::Stride(_));
         pattern.max_burst =
             self.options.executor.is_prompt(access.site).map_or(BURST, |is| if is { u8::MAX } else { 1 });
         pattern.lines.clear();
@@ -421,7 +437,7 @@ impl<'a> BlockCounter<'a> {
     fn retire(&mut self, slot: usize) {
         let pattern = &mut self.patterns[slot];
         pattern.parts.iter().for_each(|(row, cost)| self.rows[*row].1.cost.add(cost, pattern.times));
-        (pattern.key, pattern.times) = ([0; 3], 0);
+        (pattern.key, pattern.times) = ((0, 0, 0), 0);
     }
 
     fn retire_all(&mut self) {

@@ -8,30 +8,45 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use warptally_core::{BlockTrace, Buffer, Kind, SECTOR_BYTES, Shape, Space, lanes, locate};
 
 use crate::hash::mix;
-use crate::host::prefetch;
+use crate::host::{prefetch, with_wide_instructions};
 use crate::request::LINE_BYTES;
 
 const PAGE_LINES: usize = 512;
-/// The lines that share a word of [`Page::whole`].
+const PAGE_GROUPS: usize = PAGE_LINES / GROUP_LINES as usize;
+/// The lines that share a word of [`Bitmap::whole`].
 pub const GROUP_LINES: u64 = 64;
 
 const NIBBLES: u64 = 0x1111_1111_1111_1111;
 /// Where 16 bits lie at each step from four apart to side by side.
 const SPREAD: [u64; 5] = [NIBBLES, 0x0303_0303_0303_0303, 0x000F_000F_000F_000F, 0x0000_00FF_0000_00FF, 0xFFFF];
 
-/// The marked bytes of one buffer. Pages are made when first touched.
+/// The marked bytes of one buffer, as the union of three sets. The finer ones are seldom needed, and cost more memory.
 pub struct Bitmap {
-    pages: Vec<OnceLock<Box<Page>>>,
+    /// A bit for each line, for each four bytes, and for each byte.
+    whole: Pages<AtomicU64, PAGE_GROUPS>,
+    words: Pages<AtomicU32, PAGE_LINES>,
+    parts: Pages<[AtomicU64; 2], PAGE_LINES>,
     bytes: u64,
 }
 
-/// The union of three sets. The finer ones are seldom needed, and cost far more memory.
-#[derive(Default)]
-struct Page {
-    /// A bit for each line, for each four bytes, and for each byte.
-    whole: [AtomicU64; PAGE_LINES / GROUP_LINES as usize],
-    words: OnceLock<Box<[AtomicU32; PAGE_LINES]>>,
-    bytes: OnceLock<Box<[[AtomicU64; 2]; PAGE_LINES]>>,
+/// The table and each page are made when first touched.
+struct Pages<T, const LEN: usize>(OnceLock<Vec<OnceLock<Box<[T; LEN]>>>>);
+
+impl<T: Default, const LEN: usize> Pages<T, LEN> {
+    #[inline]
+    fn get(&self, line: u64) -> Option<&[T; LEN]> {
+        Some(self.0.get()?.get(line as usize / PAGE_LINES)?.get()?)
+    }
+
+    fn get_mut(&mut self, line: u64) -> Option<&mut [T; LEN]> {
+        Some(self.0.get_mut()?.get_mut(line as usize / PAGE_LINES)?.get_mut()?)
+    }
+
+    #[inline]
+    fn make(&self, line: u64, lines: u64) -> &[T; LEN] {
+        let table = self.0.get_or_init(|| (0..lines).step_by(PAGE_LINES).map(|_| OnceLock::new()).collect());
+        table[line as usize / PAGE_LINES].get_or_init(|| Box::new(std::array::from_fn(|_| T::default())))
+    }
 }
 
 /// The size of a set of bytes, in bytes, as it is rounded up to ever larger pieces.
@@ -55,107 +70,106 @@ impl Extent {
 
 impl Bitmap {
     fn new(bytes: u64) -> Self {
-        let pages = bytes.div_ceil(LINE_BYTES * PAGE_LINES as u64);
-        Self { pages: (0..pages).map(|_| OnceLock::new()).collect(), bytes }
+        Self { whole: Pages(OnceLock::new()), words: Pages(OnceLock::new()), parts: Pages(OnceLock::new()), bytes }
     }
 
-    /// Lines outside the buffer, which a synthesised block at the grid's edge may touch, have none.
+    /// Lines past these, which a synthesised block at the grid's edge may touch, are left out.
     #[inline]
-    fn page(&self, line: u64) -> Option<&Page> {
-        let is_inside = line < self.bytes.div_ceil(LINE_BYTES);
-        is_inside.then(|| &**self.pages[line as usize / PAGE_LINES].get_or_init(Box::default))
+    fn lines(&self) -> u64 {
+        self.bytes.div_ceil(LINE_BYTES)
     }
 
     /// Marks whole lines of the group that starts with `first`.
     #[inline]
     pub fn insert_lines(&self, first: u64, lines: u64) {
-        let Some(page) = self.page(first) else { return };
-        let inside = (self.bytes.div_ceil(LINE_BYTES) - first).min(GROUP_LINES);
-        set_bits(page.group(first), lines & u64::MAX >> (GROUP_LINES - inside));
+        if first < self.lines() {
+            let inside = u64::MAX >> GROUP_LINES.saturating_sub(self.lines() - first);
+            set_bits(&self.whole.make(first, self.lines())[group_of(first)], lines & inside);
+        }
     }
 
     #[inline]
     pub fn insert(&self, line: u64, bytes: u128) {
-        let Some(page) = self.page(line) else { return };
         let (halves, index) = ([bytes as u64, (bytes >> 64) as u64], within_page(line));
+        if line >= self.lines() {
+            return;
+        }
         if halves.iter().all(|&half| (half & NIBBLES) * 0xF == half) {
-            let (word, bits) = (&page.words.get_or_init(zeros)[index], whole_words(halves));
+            let (word, bits) = (&self.words.make(line, self.lines())[index], whole_words(halves));
             if bits & !word.load(Relaxed) != 0 {
                 word.fetch_or(bits, Relaxed);
             }
         } else {
-            page.bytes.get_or_init(zeros)[index].iter().zip(halves).for_each(|(word, bits)| set_bits(word, bits));
+            self.parts.make(line, self.lines())[index].iter().zip(halves).for_each(|(word, bits)| set_bits(word, bits));
         }
     }
 
     /// Starts loading a line's bits. Inserting waits for memory, so scattered lines are far quicker if asked for early.
     #[inline]
     pub fn prefetch(&self, line: u64) {
-        if let Some(page) = self.pages.get(line as usize / PAGE_LINES).and_then(OnceLock::get) {
-            page.words.get().into_iter().for_each(|words| prefetch(&words[within_page(line)]));
-            page.bytes.get().into_iter().for_each(|bytes| prefetch(&bytes[within_page(line)]));
+        self.words.get(line).into_iter().for_each(|words| prefetch(&words[within_page(line)]));
+        self.parts.get(line).into_iter().for_each(|parts| prefetch(&parts[within_page(line)]));
+    }
+
+    /// The marked bytes of a line.
+    #[inline]
+    fn line(&self, line: u64) -> u128 {
+        if self.whole.get(line).is_some_and(|it| it[group_of(line)].load(Relaxed) >> (line % GROUP_LINES) & 1 == 1) {
+            return u128::MAX;
         }
-    }
-
-    fn contains(&self, byte: u64) -> bool {
-        let (line, bit) = (byte / LINE_BYTES, byte % LINE_BYTES);
-        let page = self.pages.get(line as usize / PAGE_LINES).and_then(OnceLock::get);
-        page.is_some_and(|page| page.has_whole(line) || page.part(line) >> bit & 1 == 1)
-    }
-
-    fn extent(&self, fetch_bytes: u32) -> Extent {
-        let (mut bytes, mut by_sectors) = (0, [0_u64; 16]);
-        for (page, first) in self.pages.iter().zip((0..).step_by(PAGE_LINES)) {
-            let Some(page) = page.get() else { continue };
-            let whole = page.whole.iter().map(|group| u64::from(group.load(Relaxed).count_ones())).sum::<u64>();
-            (bytes, by_sectors[0xF]) = (bytes + whole * LINE_BYTES, by_sectors[0xF] + whole);
-            let lines = (first..first + PAGE_LINES as u64).filter(|&line| !page.has_whole(line));
-            match (page.words.get(), page.bytes.get()) {
-                (None, None) => {}
-                (Some(words), None) => lines.map(|line| words[within_page(line)].load(Relaxed)).for_each(|words| {
-                    bytes += 4 * u64::from(words.count_ones());
-                    by_sectors[(0..4).fold(0, |all, it| all | usize::from(words >> (8 * it) & 0xFF != 0) << it)] += 1;
-                }),
-                _ => lines.map(|line| page.part(line)).for_each(|part| {
-                    bytes += u64::from(part.count_ones());
-                    by_sectors[usize::from(touched_sectors(part))] += 1;
-                }),
-            }
-        }
-        let in_pieces = |piece: u32| {
-            let sectors = |(sectors, lines): (u8, u64)| lines * u64::from(fetched_with(sectors, piece).count_ones());
-            (0..).zip(by_sectors).map(sectors).sum::<u64>() * SECTOR_BYTES
-        };
-        Extent { bytes: bytes.min(self.bytes), sector_bytes: in_pieces(32), fetched_bytes: in_pieces(fetch_bytes) }
-    }
-}
-
-impl Page {
-    #[inline]
-    fn group(&self, line: u64) -> &AtomicU64 {
-        &self.whole[line as usize % PAGE_LINES / GROUP_LINES as usize]
-    }
-
-    #[inline]
-    fn has_whole(&self, line: u64) -> bool {
-        self.group(line).load(Relaxed) >> (line % GROUP_LINES) & 1 == 1
-    }
-
-    /// A line's bytes in the two finer sets.
-    #[inline]
-    fn part(&self, line: u64) -> u128 {
-        let index = within_page(line);
-        let words = self.words.get().map_or(0, |words| words[index].load(Relaxed));
+        let (index, parts) = (within_page(line), self.parts.get(line));
+        let words = self.words.get(line).map_or(0, |words| words[index].load(Relaxed));
         let half = |half: usize| {
-            bytes_of_words((words >> (16 * half)) as u16)
-                | self.bytes.get().map_or(0, |it| it[index][half].load(Relaxed))
+            bytes_of_words((words >> (16 * half)) as u16) | parts.map_or(0, |it| it[index][half].load(Relaxed))
         };
         u128::from(half(0)) | u128::from(half(1)) << 64
     }
+
+    fn contains(&self, byte: u64) -> bool {
+        self.line(byte / LINE_BYTES) >> (byte % LINE_BYTES) & 1 == 1
+    }
+
+    #[inline(always)]
+    fn extent(&mut self, fetch_bytes: u32) -> Extent {
+        // The bytes, and the pieces of 32, 64 and 128 that they lie in.
+        let mut sums = [0_u64; 4];
+        for first in (0..self.lines()).step_by(PAGE_LINES) {
+            let groups = self.whole.get(first).into_iter().flatten();
+            let whole: u32 = groups.map(|group| group.load(Relaxed).count_ones()).sum();
+            let mut page = [0; 4];
+            let mut add = |bytes: u32, quarters: u32| {
+                let has = |bits: u32| u32::from(quarters & bits != 0);
+                page[0] += bytes;
+                page[1] += has(0xFF) + has(0xFF00) + has(0xFF_0000) + has(0xFF00_0000);
+                page[2] += has(0xFFFF) + has(0xFFFF_0000);
+                page[3] += has(u32::MAX);
+            };
+            match (self.parts.get(first).is_some(), self.words.get_mut(first)) {
+                (has_parts, words) if !has_parts && words.is_none() || whole == PAGE_LINES as u32 => {
+                    page = [128 * whole, 4 * whole, 2 * whole, whole];
+                }
+                (false, Some(words)) if whole == 0 => {
+                    for word in words {
+                        add(4 * word.get_mut().count_ones(), *word.get_mut());
+                    }
+                }
+                _ => {
+                    let lines = (first..first + PAGE_LINES as u64).map(|line| self.line(line));
+                    for bytes in lines.filter(|&bytes| bytes != 0) {
+                        add(bytes.count_ones(), (u32::from(touched_sectors(bytes)) * 0x20_4081) & 0x0101_0101);
+                    }
+                }
+            }
+            sums.iter_mut().zip(page).for_each(|(sum, count)| *sum += u64::from(count));
+        }
+        let in_pieces = |size: u32| sums[(size / 16).ilog2().clamp(1, 3) as usize] * u64::from(size.min(128));
+        Extent { bytes: sums[0].min(self.bytes), sector_bytes: in_pieces(32), fetched_bytes: in_pieces(fetch_bytes) }
+    }
 }
 
-fn zeros<T: Default>() -> Box<[T; PAGE_LINES]> {
-    Box::new(std::array::from_fn(|_| T::default()))
+#[inline]
+fn group_of(line: u64) -> usize {
+    (line / GROUP_LINES) as usize % PAGE_GROUPS
 }
 
 #[inline]
@@ -168,9 +182,8 @@ fn set_bits(word: &AtomicU64, bits: u64) {
 /// Every fourth bit of a line's two halves, side by side.
 #[inline]
 fn whole_words(halves: [u64; 2]) -> u32 {
-    let [low, high] =
-        halves.map(|half| (1..5).fold(half & SPREAD[0], |it, step| (it | it >> (3 << step >> 1)) & SPREAD[step]));
-    (low | high << 16) as u32
+    let gathered = |half: u64| (1..5).fold(half & SPREAD[0], |it, step| (it | it >> (3 << step >> 1)) & SPREAD[step]);
+    (gathered(halves[0]) | gathered(halves[1]) << 16) as u32
 }
 
 #[inline]
@@ -240,12 +253,17 @@ impl Footprints {
         Some((&self.0.get(buffer)?[side], offset as u64 / LINE_BYTES))
     }
 
-    pub fn extents(&self, fetch_bytes: u32) -> Vec<Sides<Extent>> {
-        let extents = |sides: &Sides<Bitmap>| {
-            let (read, written) = rayon::join(|| sides.read.extent(fetch_bytes), || sides.written.extent(fetch_bytes));
-            Sides { read, written }
+    pub fn extents(&mut self, fetch_bytes: u32) -> Vec<Sides<Extent>> {
+        let extent = |bitmap: &mut Bitmap| {
+            with_wide_instructions(
+                #[inline(always)]
+                || bitmap.extent(fetch_bytes),
+            )
         };
-        self.0.iter().map(extents).collect()
+        self.0
+            .iter_mut()
+            .map(|sides| Sides { read: extent(&mut sides.read), written: extent(&mut sides.written) })
+            .collect()
     }
 
     /// For each buffer, the share of a block's traffic that goes to bytes which are not marked. One lane speaks for each

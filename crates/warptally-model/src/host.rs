@@ -11,3 +11,22 @@ pub fn prefetch<T>(value: &T) {
     #[cfg(not(target_arch = "x86_64"))]
     let _ = value;
 }
+
+/// Runs `work` compiled for AVX2 and the bit instructions that came with it, if the host has them. Only what is inlined
+/// into it gains.
+#[inline(always)]
+pub fn with_wide_instructions<R>(work: impl FnOnce() -> R) -> R {
+    #[cfg(target_arch = "x86_64")]
+    {
+        #[target_feature(enable = "avx2,bmi1,bmi2,popcnt")]
+        fn wide<R>(work: impl FnOnce() -> R) -> R {
+            work()
+        }
+        use std::is_x86_feature_detected as has;
+        if has!("avx2") && has!("bmi1") && has!("bmi2") && has!("popcnt") {
+            // SAFETY: the host has all four.
+            return unsafe { wide(work) };
+        }
+    }
+    work()
+}

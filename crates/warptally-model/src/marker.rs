@@ -116,7 +116,8 @@ mod tests {
         let (name, element, placement) = ("x".into(), Scalar::U32, Placement::Device);
         let buffer = Buffer { name, element, len: 32 * LINES, fill: Fill::Zeros, upload: false, placement };
         for widths in [&[128][..], &[4, 64, 128], &[1, 2, 16, 128]] {
-            let (footprints, mut union) = (Footprints::new(std::slice::from_ref(&buffer)), [0_u128; LINES as usize]);
+            let (mut footprints, mut union) =
+                (Footprints::new(std::slice::from_ref(&buffer)), [0_u128; LINES as usize]);
             let mut marker = Marker::new(&footprints);
             for draw in (0..6000).map(mix) {
                 let (line, width) = (draw % (LINES + 50), widths[(draw >> 20) as usize % widths.len()]);

@@ -34,6 +34,8 @@ pub struct Options {
     pub exact: bool,
     /// Without, there are only the counts at L1 and the needed bytes.
     pub caches: bool,
+    /// Without these either, there are only the counts at L1, from fewer blocks.
+    pub needed_bytes: bool,
     /// For an executor that does not run machine code: the real ones, if hardware has reported them.
     pub resources: Option<Resources>,
     /// Run the very blocks that another prediction of the same launch ran, for the counts at L1 alone.
@@ -46,7 +48,21 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        Self { exact: false, caches: true, resources: None, follow: None, keeps_order: false, work_limit: 64_000_000 }
+        Self {
+            exact: false,
+            caches: true,
+            needed_bytes: true,
+            resources: None,
+            follow: None,
+            keeps_order: false,
+            work_limit: 64_000_000,
+        }
+    }
+}
+
+impl Options {
+    pub(crate) fn marks_bytes(&self) -> bool {
+        self.follow.is_none() && (self.caches || self.needed_bytes)
     }
 }
 
@@ -61,9 +77,9 @@ pub fn predict(
     let survey = survey(executor, launch, profile, options, occupancies[0].wave)?;
     let mut totals = extrapolate::totals(&survey, launch);
     let gaps = gaps(&survey, launch.grid.count());
-    let needed = match options.follow {
-        Some(_) => vec![Default::default(); launch.buffers.len()],
-        None => needed(&survey, &totals, &gaps, launch, profile.fetch_bytes),
+    let needed = match options.marks_bytes() {
+        false => vec![Default::default(); launch.buffers.len()],
+        true => needed(&survey, &totals, &gaps, launch, profile.fetch_bytes),
     };
     let mut counters = l1_counters(&totals, launch, profile, survey.local);
     let doubts = doubts(executor, launch, &totals, survey.local);

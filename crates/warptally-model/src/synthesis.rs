@@ -113,6 +113,13 @@ impl AffineSynthesis {
             let made = || model.accesses.iter().zip(steps).filter_map(|(access, step)| step.apply(access, distance));
             let is_same = |made: &Access, access: &Access| match made.shape {
                 Shape::Stride(_) if made == access => true,
+                Shape::Offsets(own)
+                    if let Shape::Offsets(other) = access.shape
+                        && (made.base, made.op, made.mask) == (access.base, access.op, access.mask)
+                        && self.trace.offsets[own as usize] == real.offsets[other as usize] =>
+                {
+                    true
+                }
                 _ => {
                     (made.op, made.mask) == (access.op, access.mask)
                         && lanes(made.mask).all(|lane| self.trace.address(made, lane) == real.address(access, lane))

@@ -136,18 +136,28 @@ pub(crate) fn run(
         decoded: decoded.clone(),
         options: options.clone(),
     };
-    let mut run = None;
-    if depth != Depth::Traffic || !modelled.run_machine_code().map_err(diagnose)? {
-        let prediction = match depth {
-            Depth::Counts => code.count(&case, profile),
-            Depth::Outputs if computes => {
-                let watched = code.watch(&case, profile, &options, source.is_none() && decoded.ptx.is_some());
-                watched.map(|(prediction, left)| (prediction, run.insert(left)).0)
-            }
-            _ => code.predict(&case, profile, &options),
-        };
-        modelled.prediction = Rc::new(prediction.map_err(diagnose)?);
-    }
+    let (hazard_work, mut run) = (if exact { u64::MAX } else { HAZARD_WORK }, None);
+    let unmerged = if depth == Depth::Traffic && !exact { decoded.unmerged() } else { None };
+    let search = unmerged.as_ref().map(|kernel| {
+        let case = &*case;
+        move || Executable::Compiled(kernel, Purpose::Traffic).sample(case, hazard_work)
+    });
+    let sampled = beside(search, || {
+        if depth != Depth::Traffic || !modelled.run_machine_code()? {
+            modelled.prediction = Rc::new(match depth {
+                Depth::Counts => code.count(&case, profile)?,
+                Depth::Outputs if computes => {
+                    let hazards = source.is_none() && decoded.ptx.is_some();
+                    let (prediction, left) = code.watch(&case, profile, &options, hazards)?;
+                    run = Some(left);
+                    prediction
+                }
+                _ => code.predict(&case, profile, &options)?,
+            });
+        }
+        Ok(())
+    });
+    let sampled = sampled.map_err(diagnose)?;
     modelled.checks.extend(warnings(&case, &decoded, &modelled.prediction));
     if depth == Depth::Counts {
         return Ok((modelled, None));
@@ -160,7 +170,7 @@ pub(crate) fn run(
         modelled.checks.extend((source.is_some() && !computes).then_some(left_out));
     }
     let searches_source = depth == Depth::SourceTraffic || run.is_some() && source.is_some();
-    let unmerged = if searches_source { None } else { decoded.unmerged() };
+    let unmerged = if searches_source { None } else { unmerged.or_else(|| decoded.unmerged()) };
     let unmerged = unmerged.as_ref().map(|kernel| Executable::Compiled(kernel, Purpose::Traffic));
     let same_blocks = Options { follow: Some(modelled.prediction.plan.clone()), caches: false, ..options };
     let Some(searched) = unmerged.or(source) else {
@@ -171,7 +181,7 @@ pub(crate) fn run(
     };
     let outputs = match (run, source) {
         (None, _) => {
-            modelled.find_hazards(searched, &searched.sample(&case, if exact { u64::MAX } else { HAZARD_WORK })?);
+            modelled.find_hazards(searched, &sampled.unwrap_or_else(|| searched.sample(&case, hazard_work))?);
             None
         }
         (Some(run), None) => {
@@ -197,6 +207,18 @@ pub(crate) fn run(
         }
     };
     Ok((modelled, outputs))
+}
+
+/// The search for hazards has one thread, and so has a prediction at times. Side by side they fill each other's gaps.
+fn beside<T: Send>(
+    search: Option<impl FnOnce() -> T + Send>,
+    predict: impl FnOnce() -> Result<(), Check>,
+) -> Result<Option<T>, Check> {
+    std::thread::scope(|scope| {
+        let search = search.map(|search| scope.spawn(search));
+        predict()?;
+        Ok(search.map(|search| search.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))))
+    })
 }
 
 impl Modelled {

@@ -35,13 +35,15 @@ impl Modelled {
         if self.prediction.plan != prediction.plan {
             let count =
                 |options| Executable::Compiled(ptx, Purpose::Traffic).predict(&self.case, &self.profile, &options);
-            let counting = Options { caches: false, ..self.options.clone() };
+            let counting = Options { caches: false, needed_bytes: false, ..self.options.clone() };
             // Mostly ptxas has changed nothing, which a few blocks show. Otherwise the very same ones are compared.
-            let few = count(Options { exact: false, work_limit: counting.work_limit / 32, ..counting.clone() })?;
-            let is_unchanged = few.coverage.proven_alike && self.changes([&few, &prediction]).is_empty();
-            let is_enough = few.plan == prediction.plan || is_unchanged && few.local_memory == LocalMemory::Unused;
+            let few = Options { exact: false, work_limit: counting.work_limit / 32, ..counting.clone() };
+            let few = prediction.coverage.proven_alike.then(|| count(few)).transpose()?.filter(|few| {
+                let is_unchanged = few.coverage.proven_alike && self.changes([few, &prediction]).is_empty();
+                few.plan == prediction.plan || is_unchanged && few.local_memory == LocalMemory::Unused
+            });
             let same_blocks = Options { follow: Some(prediction.plan.clone()), ..counting };
-            self.prediction = Rc::new(if is_enough { few } else { count(same_blocks)? });
+            self.prediction = Rc::new(few.map_or_else(|| count(same_blocks), Ok)?);
         }
         // ptxas spells a division out in many operations, which are not the algorithm's.
         prediction.flops = self.prediction.flops;

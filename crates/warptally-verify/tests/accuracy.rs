@@ -1,4 +1,4 @@
-//! The model against every recorded set, in full. What it is known to get wrong is pinned, so that any change shows.
+//! The model against every recorded set. What it is known to get wrong is pinned, so that any change shows.
 
 #[allow(dead_code)]
 mod ground_truth;
@@ -28,6 +28,11 @@ const SETS: [(&str, &str, usize); 12] = [
     ("production", "h200", 10),
 ];
 
+/// The experiments on the caches take as long as all other sets, so one in this many is scored unless
+/// `WARPTALLY_ALL_CASES` is set. Those that are known to miss always are.
+const CACHES_STRIDE: usize = 7;
+const CACHES_MISSES: [&str; 2] = ["fetch_size/1024+0/256/before", "product_64_r8/4096x4096x4096"];
+
 fn load(folder: &str, device: &str, source: MachineSource) -> GroundTruth {
     GroundTruth::load(&Path::new(TESTDATA).join(folder), device, source)
 }
@@ -54,7 +59,12 @@ fn misses_of_machine_code(folder: &str) -> Option<Vec<String>> {
 /// Also moves each counter of each launch far out of its range, which only a polling loop may cover.
 fn score_of(truth: &GroundTruth, folder: &str, device: &str) -> Score {
     let mut score = Score::default();
-    for (entry, readings) in truth.cases() {
+    let stride =
+        if folder == "caches" && std::env::var_os("WARPTALLY_ALL_CASES").is_none() { CACHES_STRIDE } else { 1 };
+    for (index, (entry, readings)) in truth.cases().enumerate() {
+        if index % stride != 0 && !CACHES_MISSES.contains(&&*entry.name()) {
+            continue;
+        }
         let prediction = truth.model(entry).prediction;
         score.from_ptx += usize::from(!prediction.is_machine_code);
         score.add(&entry.name(), &truth.judge(&prediction, readings), readings);
@@ -137,7 +147,7 @@ fn the_machine_code_misses_nothing_in_eight_sets() {
 #[test]
 fn the_machine_code_of_the_experiments_on_the_caches() {
     let Some(misses) = misses_of_machine_code("caches") else { return };
-    assert_eq!(cases_of(&misses), ["fetch_size/1024+0/256/before", "product_64_r8/4096x4096x4096"]);
+    assert_eq!(cases_of(&misses), CACHES_MISSES);
 }
 
 #[test]

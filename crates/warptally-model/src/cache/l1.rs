@@ -82,7 +82,7 @@ impl L1 {
     }
 
     /// Uses a line, and gives its valid sectors, unless it is absent and stays so. An access that passes L1 by drops it.
-    #[inline]
+    #[inline(always)]
     pub fn touch(&mut self, sm: u16, line: u32, hint: L1Hint) -> Option<&mut u8> {
         let set = &mut self.sets[usize::from(sm) * self.sets_per_sm + usize::from(self.set_of_line[line as usize])];
         let (found, last) = (set.way_of(line), self.associativity - 1);
@@ -135,13 +135,13 @@ impl Set {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn way_of(&self, line: u32) -> Option<usize> {
         let number = (0..MAX_WAYS).fold(0, |it, way| it | (u32::from(self.lines[way] == line) * (way as u32 + 1)));
         (number > 0).then(|| (number as usize - 1) % MAX_WAYS)
     }
 
-    #[inline]
+    #[inline(always)]
     fn way_at(&self, age: u8) -> usize {
         usize::from((0..MAX_WAYS).fold(0, |it, way| it | (u8::from(self.ages[way] == age) * way as u8))) % MAX_WAYS
     }
@@ -157,7 +157,7 @@ impl Set {
     }
 
     /// Moves the way of one age to another. Those between make room.
-    #[inline]
+    #[inline(always)]
     fn reorder(&mut self, from: u8, to: u8) {
         for age in &mut self.ages {
             let without = *age - u8::from(*age > from);

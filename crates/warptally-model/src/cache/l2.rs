@@ -94,7 +94,7 @@ impl L2 {
     }
 
     /// A load or atomic that asks L2 for `missed` of its `sectors`. Atomics are done at the line's home.
-    #[inline]
+    #[inline(always)]
     pub fn read(&mut self, client: Client, line: u32, sectors: u8, missed: u8, at_home: bool) {
         let fetched = if missed == 0 { 0 } else { self.fetch(client, line, missed, at_home) };
         // An atomic from the line's own partition fetches no more than it needs.
@@ -121,7 +121,7 @@ impl L2 {
     }
 
     /// Returns the sectors that had to come from DRAM.
-    #[inline]
+    #[inline(always)]
     fn fetch(&mut self, client: Client, line: u32, sectors: u8, at_home: bool) -> u8 {
         let home = self.lines[line as usize].home as usize;
         let piece = if client.fetch == FetchHint::Piece { fetched_with(sectors, self.fetch_bytes) } else { 0xF };
@@ -147,7 +147,7 @@ impl L2 {
     }
 
     /// A store, or the second half of an atomic. Host memory is written through.
-    #[inline]
+    #[inline(always)]
     pub fn write(&mut self, client: Client, line: u32, (sectors, bytes): (u8, u128), at_home: bool, through: bool) {
         let (home, whole) = (self.lines[line as usize].home as usize, whole_sectors(bytes));
         if !at_home && self.is_far(client, home) {
@@ -212,7 +212,7 @@ impl L2 {
     }
 
     /// Only a line's home keeps it for `evict_last`.
-    #[inline]
+    #[inline(always)]
     fn touch_copy(&mut self, home: usize, line: u32, hint: L2Hint) -> &mut Way {
         let way = self.touch(home ^ 1, line, true, if hint == L2Hint::EvictLast { L2Hint::Normal } else { hint });
         &mut self.sets[home ^ 1].ways[way]
@@ -259,7 +259,8 @@ impl L2 {
 
     /// Counts what the launch leaves for the drain.
     pub fn finish(&mut self) {
-        for way in self.sets.iter().flat_map(|set| &set.ways).filter(|way| way.dirty != 0) {
+        for way in self.sets.iter().filter(|set| set.has_dirty()).flat_map(|set| &set.ways).filter(|way| way.dirty != 0)
+        {
             let counts = &mut self.counts[self.lines[way.line as usize].writer as usize];
             counts.add(Sectors::Earlier, way.earlier);
             counts.add(Sectors::LeftDirty, way.dirty);

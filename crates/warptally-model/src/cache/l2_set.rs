@@ -56,6 +56,10 @@ impl Set {
         Self { ways, order, dirty: 0, partial: 0, first: 0, last: 0, limits }
     }
 
+    pub fn has_dirty(&self) -> bool {
+        self.dirty != 0
+    }
+
     /// To be called when a way's dirty or partly written sectors have changed.
     #[inline]
     pub fn note(&mut self, way: usize) {
@@ -78,7 +82,7 @@ impl Set {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn victim(&mut self) -> usize {
         if let Some(way) = self.oldest(self.first & !self.dirty, self.limits.in_flight) {
             return way;

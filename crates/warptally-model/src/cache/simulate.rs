@@ -15,7 +15,7 @@ use super::schedule::Schedule;
 use crate::count::SiteRow;
 use crate::footprint::{touched_sectors, whole_sectors};
 use crate::hash::{fraction, mix};
-use crate::host::prefetch;
+use crate::host::{prefetch, with_wide_instructions};
 use crate::request::LINE_BYTES;
 
 /// Where the lines lie that stand in for blocks past the sample.
@@ -73,7 +73,11 @@ pub fn simulate(demand: &Demand, scaling: &Scaling, scenario: &Scenario) -> Vec<
         let sms = schedule.sms(sample, scenario, number);
         let mut done = 0;
         let mut counts_at = |end: usize| {
-            gpu.run(schedule.events(std::mem::replace(&mut done, end)..end), &sms);
+            let order = schedule.events(std::mem::replace(&mut done, end)..end);
+            with_wide_instructions(
+                #[inline(always)]
+                || gpu.run(order, &sms),
+            );
             gpu.l2.counts.clone()
         };
         let steady = Vec::from_iter(schedule.steady.iter().map(|part| [part.start, part.end].map(&mut counts_at)));
@@ -132,6 +136,7 @@ struct Gpu<'a> {
 }
 
 impl Gpu<'_> {
+    #[inline(always)]
     fn run(&mut self, order: impl Iterator<Item = usize> + Clone, sms: &[u16]) {
         let Sample { events, invalidations, .. } = self.sample;
         // The events lie in block order, so the host must be asked for each well before its turn.
@@ -146,7 +151,7 @@ impl Gpu<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn access(&mut self, event: &Event, sm: u16) {
         let &Event { line, sectors, .. } = event;
         let row @ Route { hints, .. } = self.rows[event.row as usize];

@@ -10,6 +10,7 @@ use std::ops::Deref;
 use warptally_core::{Kind, Op, SECTOR_BYTES, Space, WARP_SIZE, lanes};
 
 use crate::Estimate;
+use crate::host::with_wide_instructions;
 
 /// The unit for which both caches keep a tag.
 pub const LINE_BYTES: u64 = 128;
@@ -52,6 +53,7 @@ impl Cost {
         Self(counts)
     };
 
+    #[inline(always)]
     pub fn of(op: Op, mask: u32, addresses: &[u64; WARP_SIZE], sorted: &Sorted) -> Self {
         let (width, active) = (u64::from(op.width), sorted.len() as u64);
         // Each thread has its own local memory, so equal offsets are different bytes.
@@ -123,9 +125,15 @@ impl Cost {
 }
 
 /// The sectors that a request would take if each run of adjacent elements began at the start of one.
+#[inline(always)]
 fn aligned_sectors(sorted: &Sorted, width: u64) -> u64 {
-    let run_sectors = |run: &[u64]| (run[run.len() - 1] - run[0] + width).div_ceil(SECTOR_BYTES);
-    sorted.chunk_by(|a, b| b - a <= width).map(run_sectors).sum()
+    let (mut sum, mut start) = (0, sorted[0]);
+    for (&last, &next) in sorted.iter().zip(&sorted[1..]) {
+        let ends = next - last > width;
+        sum += u64::from(ends) * (last - start + width).div_ceil(SECTOR_BYTES);
+        start = if ends { next } else { start };
+    }
+    sum + (sorted[sorted.len() - 1] - start + width).div_ceil(SECTOR_BYTES)
 }
 
 /// The addresses of a request's active lanes, in rising order.
@@ -135,6 +143,7 @@ pub struct Sorted {
 }
 
 impl Sorted {
+    #[inline(always)]
     pub fn active(mask: u32, addresses: &[u64; WARP_SIZE]) -> Self {
         let mut sorted = Self { addresses: [0; WARP_SIZE], len: mask.count_ones() as usize };
         if mask == u32::MAX {
@@ -143,12 +152,16 @@ impl Sorted {
             sorted.addresses.iter_mut().zip(lanes(mask)).for_each(|(slot, lane)| *slot = addresses[lane]);
         }
         if !sorted.is_sorted() {
-            sorted.sort();
+            with_wide_instructions(
+                #[inline(always)]
+                || sorted.sort(),
+            );
         }
         sorted
     }
 
     /// Counting the smaller addresses has no branches and becomes vector instructions, if they lie within 2 GiB.
+    #[inline(always)]
     fn sort(&mut self) {
         let (origin, addresses) = (self.addresses[0].wrapping_sub(1 << 30), &mut self.addresses[..self.len]);
         if addresses.iter().fold(0, |all, address| all | address.wrapping_sub(origin)) >= i32::MAX as u64 {
@@ -157,6 +170,8 @@ impl Sorted {
         let (mut keys, mut ranks, mut ranked) = ([0; WARP_SIZE], [0_u32; WARP_SIZE], [0; WARP_SIZE]);
         keys.iter_mut().zip(&*addresses).for_each(|(key, address)| *key = address.wrapping_sub(origin) as i32);
         for &other in &keys[..self.len] {
+            // Otherwise the compiler turns the outer loop into vectors, which is far slower.
+            let other = std::hint::black_box(other);
             ranks.iter_mut().zip(&keys).for_each(|(rank, &key)| *rank += u32::from(other < key));
         }
         addresses.iter().zip(ranks).for_each(|(&address, rank)| ranked[rank as usize % WARP_SIZE] = address);
@@ -169,22 +184,27 @@ impl Sorted {
     }
 
     /// How many aligned pieces of `unit` bytes the addresses fall in.
-    #[inline]
+    #[inline(always)]
     pub fn distinct(&self, unit: u64) -> u64 {
-        self.windows(2).filter(|pair| pair[0] / unit != pair[1] / unit).count() as u64 + u64::from(self.len > 0)
+        let mut count = u64::from(self.len > 0);
+        for index in 1..self.len.min(WARP_SIZE) {
+            count += u64::from(self.addresses[index - 1] / unit != self.addresses[index] / unit);
+        }
+        count
     }
 
     /// Adds each line, counted from `origin`, with a bit for each of its bytes that a lane of `width` bytes touches.
+    #[inline(always)]
     pub fn add_lines(&self, width: u8, origin: u64, lines: &mut Vec<(u64, u128)>) {
-        let (element, mut found, mut count) = ((1_u128 << width) - 1, [(0, 0); WARP_SIZE], 0);
-        let (mut line, mut bytes) = (u64::MAX, 0);
+        let (element, first) = ((1_u128 << width) - 1, lines.len());
+        lines.resize(first + self.distinct(LINE_BYTES) as usize, (0, 0));
+        let (mut line, mut bytes, mut end) = (u64::MAX, 0, first);
         for address in self.iter() {
             let is_new = std::mem::replace(&mut line, address / LINE_BYTES) != line;
             bytes = element << (address % LINE_BYTES) | if is_new { 0 } else { bytes };
-            count += usize::from(is_new);
-            found[(count - 1) % WARP_SIZE] = (line.wrapping_sub(origin), bytes);
+            end += usize::from(is_new);
+            lines[end - 1] = (line.wrapping_sub(origin), bytes);
         }
-        lines.extend_from_slice(&found[..count]);
     }
 }
 

@@ -7,16 +7,24 @@ use warptally_core::{Kind, Op, Policy, SECTOR_BYTES, Space, WARP_SIZE, lanes};
 
 use super::{LINE_BYTES, Sorted};
 use crate::Estimate;
+use crate::host::with_wide_instructions;
 
 /// L1 has four banks of tags. Each bit of a line's bank is the parity of these bits of its number, on Hopper.
 const TAG_BANK_BITS: [u64; 2] = [0b11_1010_1011_0101, 0b01_0101_1101_1010];
 
+/// No atomic is narrower than two bytes.
+const PLACES: usize = LINE_BYTES as usize / 2;
+
+#[inline(always)]
 pub fn sectors(op: Op, mask: u32, addresses: &[u64; WARP_SIZE], sorted: &Sorted) -> Estimate {
     if op.space == Space::Local {
         return Estimate::exact(local(op, mask, addresses));
     }
     match (op.kind, op.policy) {
-        (Kind::Atomic | Kind::Reduction, _) => atomic(op, mask, addresses, sorted),
+        (Kind::Atomic | Kind::Reduction, _) => with_wide_instructions(
+            #[inline(always)]
+            || atomic(op, mask, addresses, sorted),
+        ),
         (_, Policy::AsyncCopyBypassL1) => bypassing_copy(mask, addresses, sorted),
         _ => Estimate::exact(sorted.distinct(SECTOR_BYTES)),
     }
@@ -39,34 +47,51 @@ fn local(op: Op, mask: u32, addresses: &[u64; WARP_SIZE]) -> u64 {
 
 /// [`in_turns`] is exact for Hopper and a buffer that starts at a multiple of its size or of 2 MiB. The range holds
 /// whichever lines share a tag bank, and so for any other buffer.
+#[inline(always)]
 fn atomic(op: Op, mask: u32, addresses: &[u64; WARP_SIZE], sorted: &Sorted) -> Estimate {
     if may_be_combined(op, sorted) {
         return Estimate { expected: 1, low: 1, high: sorted.len() as u64 };
     }
-    let mut stalled = [0; WARP_SIZE];
-    let mut stalls = 0;
-    // For each place in a line: the first address there, and whether another has followed it.
-    let mut places = [None; LINE_BYTES as usize / 2];
-    for address in lanes(mask).map(|lane| addresses[lane]) {
-        let (first, is_mixed) = places[place(address)].get_or_insert((address, false));
-        *is_mixed |= *first != address;
-        stalled[stalls] = address / SECTOR_BYTES;
-        stalls += usize::from(*is_mixed);
+    // For each place in a line: the lanes that want it, the latest address there, and whether that has changed.
+    let (mut wanting, mut latest, mut mixed, mut stalled) = ([0_u32; PLACES], [0; PLACES], 0_u64, 0);
+    let (mut line, mut line_changes) = (u64::MAX, 0);
+    for lane in lanes(mask) {
+        let (address, place) = (addresses[lane], place(addresses[lane]));
+        mixed |= u64::from((wanting[place] != 0) & (latest[place] != address)) << place;
+        (wanting[place], latest[place]) = (wanting[place] | 1 << lane, address);
+        stalled |= ((mixed >> place) as u32 & 1) << lane;
+        line_changes += u64::from(std::mem::replace(&mut line, address / LINE_BYTES) != line);
     }
     let (mut low, mut high) = (0, 0);
-    for sector in sorted.chunk_by(|a, b| a / SECTOR_BYTES == b / SECTOR_BYTES) {
-        let most_hit = sector.chunk_by(|a, b| a == b).map(<[u64]>::len).max().unwrap_or(0);
-        let may_wait = stalled[..stalls].iter().filter(|&&stalled| stalled == sector[0] / SECTOR_BYTES).count();
-        low += most_hit as u64;
-        high += sector.len().min(most_hit + may_wait) as u64;
+    let (mut in_sector, mut at_address, mut most_hit) = (0, 0, 0);
+    for (index, &address) in sorted.iter().enumerate() {
+        (in_sector, at_address) = (in_sector + 1, at_address + 1);
+        most_hit = at_address.max(most_hit);
+        let next = sorted.get(index + 1).copied().unwrap_or(!address);
+        at_address *= u32::from(next == address);
+        if next / SECTOR_BYTES != address / SECTOR_BYTES {
+            let may_wait =
+                if in_sector > most_hit { stalled & lanes_with(addresses, address, SECTOR_BYTES) } else { 0 };
+            (low, high) =
+                (low + u64::from(most_hit), high + u64::from(in_sector.min(most_hit + may_wait.count_ones())));
+            (in_sector, most_hit) = (0, 0);
+        }
     }
     // With whole lines one after another, the first lanes that wait are always those of the line being served.
-    let line_of = |lane: usize| addresses[lane] / LINE_BYTES;
-    let line_changes = lanes(mask).zip(lanes(mask).skip(1)).filter(|&(a, b)| line_of(a) != line_of(b)).count() as u64;
-    if low == high || line_changes + 1 == sorted.distinct(LINE_BYTES) {
+    if low == high || line_changes == sorted.distinct(LINE_BYTES) {
         return Estimate::exact(low);
     }
-    Estimate { expected: in_turns(mask, addresses), low, high }
+    Estimate { expected: in_turns(mask, addresses, &wanting), low, high }
+}
+
+/// The lanes, active or not, that lie in the same aligned `unit` of bytes as `address`.
+#[inline(always)]
+fn lanes_with(addresses: &[u64; WARP_SIZE], address: u64, unit: u64) -> u32 {
+    let mut mask = 0;
+    for (lane, other) in addresses.iter().enumerate() {
+        mask |= u32::from(other / unit == address / unit) << lane;
+    }
+    mask
 }
 
 /// Where ptxas can prove that all lanes have one address, it has one lane make most integer atomics for the warp.
@@ -77,24 +102,21 @@ pub(super) fn may_be_combined(op: Op, sorted: &Sorted) -> bool {
 
 /// Each tag bank serves its lanes in turns. In a turn, each place in a line goes to the first waiting lane that wants
 /// it, in whatever line. Of those lanes, the ones in the first waiting lane's line are sent, a sector at a time.
-fn in_turns(mask: u32, addresses: &[u64; WARP_SIZE]) -> u64 {
+#[inline(always)]
+fn in_turns(mask: u32, addresses: &[u64; WARP_SIZE], wanting: &[u32; PLACES]) -> u64 {
     let mut banks = [0_u32; 4];
     for lane in lanes(mask) {
-        let [low, high] = TAG_BANK_BITS.map(|bits| ((addresses[lane] / LINE_BYTES) & bits).count_ones() as usize % 2);
-        banks[2 * high + low] |= 1 << lane;
+        let bit = |index: usize| ((addresses[lane] / LINE_BYTES) & TAG_BANK_BITS[index]).count_ones() as usize % 2;
+        banks[2 * bit(1) + bit(0)] |= 1 << lane;
     }
     let mut sent = 0;
     for mut waiting in banks {
         while waiting != 0 {
-            let line = addresses[waiting.trailing_zeros() as usize] / LINE_BYTES;
-            let (mut taken, mut sectors) = (0_u64, 0_u8);
-            for lane in lanes(waiting) {
-                let address = addresses[lane];
-                if taken >> place(address) & 1 == 0 && address / LINE_BYTES == line {
-                    waiting &= !(1 << lane);
-                    sectors |= 1 << (address % LINE_BYTES / SECTOR_BYTES);
-                }
-                taken |= 1 << place(address);
+            let (before, mut sectors) = (waiting, 0_u8);
+            for lane in lanes(before & lanes_with(addresses, addresses[before.trailing_zeros() as usize], LINE_BYTES)) {
+                let has_place = (wanting[place(addresses[lane])] & before).trailing_zeros() as usize == lane;
+                waiting &= !(u32::from(has_place) << lane);
+                sectors |= u8::from(has_place) << (addresses[lane] % LINE_BYTES / SECTOR_BYTES);
             }
             sent += u64::from(sectors.count_ones());
         }
@@ -102,7 +124,7 @@ fn in_turns(mask: u32, addresses: &[u64; WARP_SIZE]) -> u64 {
     sent
 }
 
-/// No atomic is narrower than two bytes.
+#[inline(always)]
 fn place(address: u64) -> usize {
     (address % LINE_BYTES / 2) as usize
 }

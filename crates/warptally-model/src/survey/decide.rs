@@ -29,7 +29,9 @@ impl Run<'_> {
         let (grid, total, limit) = (self.blocks.launch.grid, self.total(), self.options.work_limit);
         let Some(mut effort) = self.run_while_affordable()? else { return self.run_whole() };
         let (mut plan, mut lines) = (Plan::default(), self.average().1);
-        if self.blocks.are_independent() {
+        // Counts alone need no rates, and so no windows but a short first one.
+        let needs_rates = self.options.marks_bytes();
+        if self.blocks.are_independent() && needs_rates {
             plan.probes = self.probe(effort)?;
             let elsewhere = self.blocks.average(&plan.probes, self.counting_only());
             if elsewhere.0 > 2 * effort {
@@ -42,7 +44,8 @@ impl Run<'_> {
         let two_waves = if self.options.caches { 2 * self.wave } else { 2 };
         let synthesises = self.affine.is_some() && two_waves.min(total).saturating_mul(effort) > limit / 2;
         let cost = if synthesises { lines } else { effort };
-        let mut length = (limit / 2 / cost).max(two_waves).min(limit.saturating_mul(OVERRUN) / cost);
+        let mut length =
+            (limit / if needs_rates { 2 } else { 16 } / cost).max(two_waves).min(limit.saturating_mul(OVERRUN) / cost);
         if synthesises && self.affine.as_ref().is_some_and(AffineSynthesis::is_partly_ordered) {
             // One wave outlasts all that the caches hold, so its first trips show the rates.
             length = (two_waves / 2).min(total);
@@ -65,7 +68,7 @@ impl Run<'_> {
         plan.head = if synthesises { started } else { first.end };
 
         // In an affine launch one window is like any other.
-        let is_varied = self.affine.is_none() && self.blocks.are_independent();
+        let is_varied = self.affine.is_none() && self.blocks.are_independent() && needs_rates;
         let later =
             |length: u64| if is_varied { (limit / length.saturating_mul(effort).max(1)).min(LATER_WINDOWS) } else { 0 };
         let (long, short) = (first.len(), (first.len() / 4).max(two_waves).max(2));

@@ -222,7 +222,7 @@ impl<'a> Run<'a> {
             self.next = window.start;
             self.take_in(window, window.end)?;
         }
-        let sampled = self.sampled_blocks(&plan.strata, self.options.follow.is_none().then_some(&self.footprints))?;
+        let sampled = self.sampled_blocks(&plan.strata, self.options.marks_bytes().then_some(&self.footprints))?;
         let swept = (!plan.strata.is_empty() && !first.spans_every_axis(grid)).then(|| self.sweep(plan, &sampled));
         Ok((sampled, swept.flatten()))
     }
@@ -270,7 +270,7 @@ impl<'a> Run<'a> {
             let (first, end, per_job) = (self.next, end.min(self.next + batch), (JOB / effort).max(1));
 
             let is_marked =
-                self.options.follow.is_none() && !(self.is_swept && (synthesises || self.pilot.1.is_partly_ordered()));
+                self.options.marks_bytes() && !(self.is_swept && (synthesises || self.pilot.1.is_partly_ordered()));
             let footprints = is_marked.then_some(&self.footprints);
             let options = CountOptions { footprints, sampler, ..self.counting_only() };
             let job = |(state, counter): &mut (WorkerState<'a>, BlockCounter), job: usize| {
