@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::units::Unit;
-use crate::{Kind, Space};
+use crate::{Kind, Op, Policy, Space};
 
 /// The part of the GPU that a counter watches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -236,6 +236,23 @@ impl Counter {
             (Space::Shared | Space::Cluster, Kind::Store) => Self::SharedStoreWavefronts,
             (Space::Shared | Space::Cluster, _) => Self::SharedAtomicWavefronts,
         }
+    }
+
+    /// The counter that has an access's sectors or wavefronts, if any does.
+    pub fn of(op: Op) -> Option<Self> {
+        Some(match (op.space, op.policy, op.kind) {
+            _ if op.is_counted() => Self::units(op.space, op.kind),
+            (_, Policy::Prefetch | Policy::Multicast, _) => return None,
+            (Space::Global, _, Kind::Load) => Self::BulkLoadSectors,
+            (Space::Global, _, Kind::Store) => Self::BulkStoreSectors,
+            (Space::Global, ..) => Self::BulkReductionSectors,
+            (Space::Cluster, ..) => Self::RemoteSharedSectors,
+            (_, Policy::Matrix, Kind::Load) => Self::MatrixLoadWavefronts,
+            (_, Policy::Matrix, _) => Self::MatrixStoreWavefronts,
+            (_, Policy::Product, _) => Self::ProductWavefronts,
+            (_, policy, _) if policy.is_async_copy() => Self::AsyncCopyWavefronts,
+            _ => return None,
+        })
     }
 
     /// The counters of requests and of sectors in global memory.

@@ -16,6 +16,9 @@ pub enum Cause {
     UnrolledLoop,
     AtomicOrder,
     MixedPointer,
+    Timer,
+    Printf,
+    ExpandedAccess,
     UnusedLoad,
     SunkLoad,
     MergedShared,
@@ -42,7 +45,7 @@ impl Cause {
     pub fn is_about_ptxas(self) -> bool {
         use Cause::*;
         matches!(self, IndirectCall | LoopExits | LoopEntries | UnrolledLoop | UnusedLoad | SunkLoad)
-            || matches!(self, MergedShared | RedundantShared | LocalArray)
+            || matches!(self, MergedShared | RedundantShared | LocalArray | ExpandedAccess)
     }
 
     /// One clause, with a subject and a verb.
@@ -56,6 +59,9 @@ impl Cause {
             Self::UnrolledLoop => "ptxas may unroll this short loop, whose count differs by lane",
             Self::AtomicOrder => "the lanes or addresses of this access depend on the order of atomics",
             Self::MixedPointer => "this pointer may be local or global, and a request counts as only one of them",
+            Self::Timer => "a timer or the SM's number steers this access, and the model has fixed values for them",
+            Self::Printf => "`printf` runs the driver's code, which the model does not have",
+            Self::ExpandedAccess => "ptxas chooses the loads and stores that this instruction becomes",
             Self::UnusedLoad => "ptxas may delete this load, whose result is never used",
             Self::SunkLoad => "ptxas may move this load into the branch that uses it",
             Self::MergedShared => "ptxas may merge this shared access with its neighbours",

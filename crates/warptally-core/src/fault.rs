@@ -25,6 +25,8 @@ pub enum FaultKind {
     Deadlock,
     /// An mbarrier or a tensor map that was not set up, or is used against its rules.
     InvalidObject,
+    /// A read of a warpgroup's product before the wait for it.
+    UnfinishedProduct,
     /// A panic, a failed assertion or `trap`.
     Trap,
     /// The block was still running at the work limit.
@@ -42,6 +44,7 @@ impl FaultKind {
             Self::DivergentBarrier => "divergent-barrier",
             Self::Deadlock => "deadlock",
             Self::InvalidObject => "invalid-object",
+            Self::UnfinishedProduct => "unfinished-product",
             Self::Trap => "trap",
             Self::WorkLimit => "work-limit",
             Self::Unsupported => "unsupported",

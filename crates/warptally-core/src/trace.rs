@@ -79,6 +79,10 @@ pub enum Policy {
     Product,
     /// A part of either side of a bulk copy. Its lanes are just pieces of the box, and all belong to one thread.
     Bulk,
+    /// The same, where a bulk load writes another block's shared memory.
+    Multicast,
+    /// A call of `printf`, as a load of its format's first byte. The driver's code does much more.
+    Print,
     /// An atomic that is a compare-and-swap.
     CompareAndSwap,
     /// A 32-bit integer reduction that adds the constant 1, which shared memory does for many lanes at once.
@@ -90,6 +94,10 @@ pub enum Policy {
 }
 
 impl Policy {
+    pub fn is_bulk(self) -> bool {
+        matches!(self, Self::Bulk | Self::Multicast)
+    }
+
     /// Whether it is a half of a `cp.async`.
     pub fn is_async_copy(self) -> bool {
         matches!(self, Self::AsyncCopy | Self::AsyncCopyBypassL1)
@@ -123,7 +131,7 @@ impl Op {
     /// Whether [`crate::Counter::units`] has it. Matrices, copies and remote accesses have counters of their own.
     pub fn is_counted(self) -> bool {
         match self.policy {
-            Policy::Prefetch | Policy::Matrix | Policy::Product | Policy::Bulk => false,
+            Policy::Prefetch | Policy::Matrix | Policy::Product | Policy::Bulk | Policy::Multicast => false,
             Policy::AsyncCopy | Policy::AsyncCopyBypassL1 => self.space != Space::Shared,
             _ => self.space != Space::Cluster,
         }

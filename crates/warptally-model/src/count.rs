@@ -86,6 +86,8 @@ pub struct RowTally {
 pub struct Tally {
     pub rows: BTreeMap<SiteRow, RowTally>,
     pub flops: Flops,
+    /// As [`BlockTrace::unread_sectors`].
+    pub unread_sectors: u64,
     pub work: u64,
     /// The part of it that the executor skipped.
     pub skipped: u64,
@@ -102,6 +104,7 @@ impl Tally {
             Worst::keep_worse(&mut sum.worst, &tally.worst);
         }
         self.flops.add(other.flops);
+        self.unread_sectors += other.unread_sectors;
         self.work += other.work;
         self.skipped += other.skipped;
         self.lines += other.lines;
@@ -193,6 +196,7 @@ impl<'a> BlockCounter<'a> {
     pub fn count(&mut self, block: u64, trace: &BlockTrace, touches: &mut Vec<Touch>) -> BlockSample {
         self.totals.work += trace.work.max(1);
         self.totals.skipped += trace.skipped;
+        self.totals.unread_sectors += trace.unread_sectors;
         self.totals.flops.add(trace.flops);
         self.offset_hashes.clear();
         self.offset_hashes.extend(trace.offsets.iter().map(|offsets| xxh3_64(bytemuck::cast_slice(offsets))));
@@ -481,7 +485,7 @@ fn invalidations_of(warp: &WarpTrace) -> impl Iterator<Item = (u32, u32)> {
     let (mut phase, mut tick, mut done) = (0, 0, 0);
     warp.syncs.iter().take_while(move |_| has_any).filter_map(move |sync| {
         let since = &warp.accesses[std::mem::replace(&mut done, sync.before as usize)..sync.before as usize];
-        tick += since.iter().filter(|access| access.op.space != Space::Shared).count() as u32;
+        tick += since.iter().filter(|access| access.op.space.is_cached()).count() as u32;
         if sync.kind == SyncKind::Block {
             (phase, tick) = (phase + 1, 0);
         }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use warptally_core::{Cause, Counter, Executor, Kind, Launch, Site, SiteId, Space, WARP_SIZE};
+use warptally_core::{Cause, Counter, Executor, Kind, Launch, Policy, Site, SiteId, Space, WARP_SIZE};
 
 use crate::LocalMemory;
 use crate::count::SiteRow;
@@ -56,6 +56,7 @@ pub(crate) fn doubts(executor: &dyn Executor, launch: &Launch, totals: &Totals, 
         .iter()
         .flat_map(|suspicion| suspicion.accesses.iter().map(|&access| (suspicion.cause, suspicion.site, access)));
     let traced = totals.rows.keys().filter_map(|&SiteRow { site, op, .. }| match op.space {
+        _ if op.policy == Policy::Print => Some((Cause::Printf, site, site)),
         _ if executor.is_machine_code() => None,
         Space::Local if local != (LocalMemory::Removed { guessed: false }) => Some((Cause::LocalArray, site, site)),
         _ => op.is_retried().then_some((Cause::RetriedAtomic, site, site)),
@@ -112,9 +113,13 @@ fn extremes(
     launch: &Launch,
 ) -> Vec<(Counter, u64, u64, u64)> {
     let (op, lanes) = (row.op, lanes(row, total));
-    if !op.is_counted() {
-        return Vec::new();
+    if cause == Cause::Printf {
+        let counters =
+            |space| Kind::ALL.map(|kind| [Counter::requests(space, kind), Some(Counter::units(space, kind))]);
+        let counters = [Space::Global, Space::Local].into_iter().flat_map(counters).flatten().flatten();
+        return counters.map(|counter| (counter, 0, 0, Bound::UNLIMITED)).collect();
     }
+    let Some(own) = Counter::of(op) else { return Vec::new() };
     let (requests, units, width) = (total.cost[Count::Requests], total.cost[Count::Units], u64::from(op.width));
     // A lane by itself takes one sector or wavefront, or one for each piece of a wide access.
     let pieces = match op.space {
@@ -123,7 +128,8 @@ fn extremes(
         Space::Local => width.div_ceil(4),
     };
     let span = |modelled: u64| match (cause, op.space) {
-        (Cause::PollingLoop, _) => Some((0, Bound::UNLIMITED)),
+        (Cause::PollingLoop | Cause::Timer, _) => Some((0, Bound::UNLIMITED)),
+        (Cause::ExpandedAccess, _) => Some((0, lanes * pieces)),
         (Cause::MixedPointer, Space::Global | Space::Local) => Some((0, all_lanes * pieces)),
         (Cause::LocalArray, Space::Local) => Some((0, lanes * pieces)),
         (Cause::UnusedLoad | Cause::SunkLoad, _) | (Cause::RedundantShared, Space::Shared) => Some((0, modelled)),
@@ -132,15 +138,16 @@ fn extremes(
         (Cause::RetriedAtomic, Space::Shared) => Some((requests, modelled.saturating_mul(launch.block.count()))),
         _ => cause.regroups().then(|| (lanes.div_ceil(WARP_SIZE as u64), lanes * pieces)),
     };
-    let counts = [(Counter::requests(op.space, op.kind), requests), (Some(Counter::units(op.space, op.kind)), units)];
+    let counts = [(Counter::requests(op.space, op.kind).filter(|_| op.is_counted()), requests), (Some(own), units)];
     let counts = counts.into_iter().filter_map(|(counter, modelled)| {
         let (counter, (min, max)) = (counter?, span(modelled)?);
         // A mixed pointer's request is counted in one of the spaces that its lanes use, with the sectors of all.
-        let is_split = cause == Cause::MixedPointer && counter != Counter::units(op.space, op.kind);
+        let is_split = cause == Cause::MixedPointer && counter != own;
         Some((counter, modelled, min, if is_split { modelled } else { max }))
     });
     // Each attempt begins with a load, which the row's own counts do not have.
     let loads =
         span(units).filter(|_| op.is_retried()).map(|(_, max)| (Counter::units(op.space, Kind::Load), 0, 0, max));
-    counts.chain(loads).collect()
+    let may_be_matrix = cause == Cause::ExpandedAccess && (op.space, op.kind) == (Space::Shared, Kind::Load);
+    counts.chain(loads).chain(may_be_matrix.then_some((Counter::MatrixLoadWavefronts, 0, 0, lanes))).collect()
 }

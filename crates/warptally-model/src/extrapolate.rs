@@ -21,6 +21,8 @@ pub struct Totals {
     pub rows: BTreeMap<SiteRow, RowTotal>,
     pub flops: Flops,
     pub instructions: u64,
+    /// That bulk loads deliver without reading L2.
+    pub unread_sectors: Span,
     /// The share of the launch's blocks that may differ from all that ran.
     pub unseen: f64,
 }
@@ -45,7 +47,13 @@ impl RowTotal {
 }
 
 pub fn totals(survey: &Survey, launch: &Launch) -> Totals {
-    let mut totals = Totals { rows: BTreeMap::new(), flops: Flops::default(), instructions: 0, unseen: 0.0 };
+    let mut totals = Totals {
+        rows: BTreeMap::new(),
+        flops: Flops::default(),
+        instructions: 0,
+        unread_sectors: Span::default(),
+        unseen: 0.0,
+    };
     totals.add(&survey.in_windows, 1, 1);
     let plan = &survey.plan;
     for (stratum, blocks) in plan.strata.iter().zip(&survey.sampled) {
@@ -58,6 +66,9 @@ pub fn totals(survey: &Survey, launch: &Launch) -> Totals {
         let mut sum = Tally::default();
         sampled.iter().for_each(|pick| sum.add(pick));
         totals.add(&sum, stratum.blocks, sampled.len() as u64);
+        let unread = Vec::from_iter(tallies.iter().map(|tally| tally.unread_sectors as f64));
+        let unread_error = error(&unread[..sampled.len()], Span::over(unread.iter().copied()), stratum.blocks);
+        totals.unread_sectors = totals.unread_sectors.widened(unread_error, unread_error);
         for row in sum.rows.keys() {
             let error = |count| {
                 let counts: Vec<f64> = tallies.iter().map(|tally| tally.cost(row)[count] as f64).collect();
@@ -92,6 +103,7 @@ impl Totals {
         let scale =
             |flops| (u128::from(flops) * u128::from(blocks) / u128::from(sampled)).try_into().unwrap_or(u64::MAX);
         self.instructions = self.instructions.saturating_add(scale(tally.work));
+        self.unread_sectors = self.unread_sectors + Span::exact(scale(tally.unread_sectors) as f64);
         self.flops.add(Flops::of_counts(tally.flops.counts().map(scale)));
     }
 }

@@ -87,7 +87,7 @@ pub fn predict(
 
     let mut traffic = vec![Traffic::default(); launch.buffers.len() + 1];
     if let Some((sample, sampled)) = &survey.sample {
-        let cached = totals.rows.iter().filter(|(row, _)| row.op.space != Space::Shared);
+        let cached = totals.rows.iter().filter(|(row, _)| row.op.space.is_cached());
         let unseen = |units: Span| units.widened(totals.unseen * units.expected, totals.unseen * units.expected);
         let is_whole = survey.plan.head == launch.grid.count();
         traffic = cache::traffic(&Demand {
@@ -104,7 +104,8 @@ pub fn predict(
             needed_error: if is_whole { 0.0 } else { NEEDED_ERROR + totals.unseen + survey.excess },
             is_partly_ordered: survey.is_partly_ordered,
         });
-        counters.extend(cache_counters(&traffic, launch, profile));
+        let bypassing = totals.unread_sectors + counters[&Counter::RemoteSharedSectors].into();
+        counters.extend(cache_counters(&traffic, bypassing * SECTOR_BYTES as f64, launch, profile));
     }
 
     let unsure = |needed: &Needed| Unsure { fewer: needed.fewer as u64, unexplained: needed.unexplained as u64 };
@@ -122,7 +123,7 @@ pub fn predict(
     let (open, certain) =
         traffic.iter().fold((0.0, 0.0), |(open, certain), it| (open + it.open, certain + it.unavoidable));
     let is_unsettled = open > UNSETTLED * certain;
-    let cached = totals.rows.iter().filter(|(row, _)| row.op.space != Space::Shared);
+    let cached = totals.rows.iter().filter(|(row, _)| row.op.space.is_cached());
     let cached_requests = cached.fold(0, |sum: u64, (_, total)| sum.saturating_add(total.cost[Count::Requests]));
     let (blocks_run, blocks) = (survey.plan.blocks_run(), launch.grid.count());
     Ok(Prediction {
@@ -190,15 +191,32 @@ fn l1_counters(totals: &Totals, launch: &Launch, profile: &Profile, local: Local
             add(Space::Shared, Kind::Load, Span::default(), loads);
         }
     }
+    sums.extend(Counter::ON_DEMAND.map(|counter| (counter, Span::default())));
+    sums.insert(Counter::BulkLoadSectors, totals.unread_sectors);
+    for (row, total) in totals.rows.iter().filter(|(row, _)| !row.op.is_counted()) {
+        Counter::of(row.op)
+            .into_iter()
+            .for_each(|counter| _ = sums.entry(counter).and_modify(|sum| *sum = *sum + total.units()));
+    }
 
     let share = totals.unseen + if profile.is_well_known() { 0.0 } else { UNMEASURED_COUNTS };
     // A block that was left out may do what no other does, in each of its warps.
     let odd = totals.unseen * launch.grid.count() as f64 * launch.warps_per_block() as f64;
     let widen = |span: Span| span.widened(share * span.expected, (share * span.expected).max(odd)).rounded();
-    sums.into_iter().map(|(name, span)| (name, widen(span))).collect()
+    // Only a kernel that is expected to move one of the rarer counters has them read.
+    let is_unused = |counter, span: Span| Counter::ON_DEMAND.contains(&counter) && span.high == 0.0;
+    sums.into_iter()
+        .map(|(name, span)| (name, if is_unused(name, span) { Estimate::exact(0) } else { widen(span) }))
+        .collect()
 }
 
-fn cache_counters(traffic: &[Traffic], launch: &Launch, profile: &Profile) -> [(Counter, Estimate); 9] {
+/// `bypassing` are the bytes that reach an SM from elsewhere than L2, which the counter of L2's reads has too.
+fn cache_counters(
+    traffic: &[Traffic],
+    bypassing: Span,
+    launch: &Launch,
+    profile: &Profile,
+) -> [(Counter, Estimate); 9] {
     let sum = |figure: fn(&Traffic) -> Span| traffic.iter().map(figure).sum::<Span>();
     let on_host = |figure: fn(&Traffic) -> Span| {
         let buffers = launch.buffers.iter().zip(traffic).filter(|(buffer, _)| buffer.placement == Placement::Host);
@@ -209,7 +227,7 @@ fn cache_counters(traffic: &[Traffic], launch: &Launch, profile: &Profile) -> [(
     // DRAM's other clients add more the longer the kernel runs.
     let busy = BUSY_NOISE * (sum(|traffic| traffic.dram_read).expected + sum(|traffic| traffic.l2_read).expected);
     let figures = [
-        (Counter::L2ReadSectors, sum(|traffic| traffic.l2_read)),
+        (Counter::L2ReadSectors, sum(|traffic| traffic.l2_read) + bypassing),
         (Counter::L2WriteSectors, sum(|traffic| traffic.l2_write)),
         (Counter::HostReadSectors, on_host(|traffic| traffic.l2_read)),
         (Counter::HostWriteSectors, on_host(|traffic| traffic.l2_write)),

@@ -270,7 +270,7 @@ fn weight(access: &Access) -> u64 {
 }
 
 fn is_cached(access: &Access) -> bool {
-    access.op.space != Space::Shared
+    access.op.space.is_cached()
 }
 
 fn cached(warp: &WarpTrace) -> impl Iterator<Item = &Access> {

@@ -53,6 +53,14 @@ pub enum BindError {
     TooManyThreads { kernel: String, limit: u64, block: Dim3 },
     #[error("kernel `{kernel}` requires the block {required} (`.reqntid`), but the block is {block}")]
     WrongBlock { kernel: String, required: Dim3, block: Dim3 },
+    #[error("kernel `{kernel}` fixes its cluster at {required}, but the launch gives {cluster}; remove `cluster`")]
+    WrongCluster { kernel: String, required: Dim3, cluster: Dim3 },
+    #[error(
+        "a cooperative launch has all its blocks on the GPU at once, and no GPU holds {warps} warps; use a smaller grid"
+    )]
+    TooManyCooperating { warps: u64 },
+    #[error("a launch cannot both be cooperative and have clusters here; remove one")]
+    CooperativeClusters,
     #[error("kernel `{kernel}` would have {bytes} bytes of shared memory, but no GPU gives a block more than {limit}")]
     TooMuchShared { kernel: String, bytes: u64, limit: u64 },
     #[error(

@@ -5,6 +5,7 @@
 
 mod alu;
 mod analysis;
+mod asynchronous;
 mod bind;
 mod cache_policy;
 mod error;
@@ -210,6 +211,7 @@ impl Kernel {
         memory: &'a Memory,
         purpose: Purpose,
     ) -> Result<impl Executor + 'a, BindError> {
-        bind::Bound::new(self, launch, memory, purpose)
+        let omits = purpose == Purpose::Traffic && bind::Bound::can_omit_products(self, launch)?;
+        bind::Bound::with_omissions(self, launch, memory, purpose, omits)
     }
 }

@@ -18,6 +18,8 @@ pub const IDLE_WORK: u64 = 1 << 26;
 pub const TOUCHED_BYTES: u64 = 16 << 30;
 /// Bytes of one block's trace.
 pub const TRACE_BYTES: usize = 256 << 20;
+/// Warps of a cooperative launch.
+pub const COOPERATIVE_WARPS: u64 = 1 << 14;
 /// Calls within calls.
 pub const CALL_DEPTH: u32 = 1024;
 /// Static and dynamic shared memory of one block, as on an H100.

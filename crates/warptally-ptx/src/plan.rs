@@ -7,9 +7,13 @@ use std::cell::Cell;
 use warptally_core::{Kind, Policy, Space};
 
 use crate::Kernel;
+use crate::alu::product::Warpgroup;
 use crate::alu::{Alu, Func, Ty};
-use crate::analysis::{Slice, Targets, prompt_accesses};
-use crate::program::{At, Collective, Convergence, Inst, Logic, MemoryOp, Op, Program, Reg, Source, StateSpace};
+use crate::analysis::{Slice, Targets, prompt_accesses, readers_of_products};
+use crate::asynchronous::Mbarrier;
+use crate::program::{
+    At, BarrierAction, Collective, Convergence, Inst, Logic, MemoryOp, Op, Program, Reg, Source, StateSpace,
+};
 
 /// An index into a warp's values.
 pub type Slot = u32;
@@ -73,6 +77,8 @@ pub struct Step {
     /// Whether data moves, for an access; whether results are wanted, for a collective.
     pub computes: bool,
     pub traced: bool,
+    /// Whether it leaves out a value that shared memory would have.
+    pub omits: bool,
     pub op: warptally_core::Op,
     /// The lanes that run are those set in this slot, after `guard_flip`.
     pub guard: Slot,
@@ -95,6 +101,8 @@ pub struct Plan {
     pub step_at: Vec<u32>,
     /// Warp instructions, and half, single and double flops per lane, of all instructions before each.
     pub tally: Vec<[u32; 4]>,
+    /// The same for the four kinds of tensor flops. Empty if there are none.
+    pub tensor_tally: Vec<[u32; 4]>,
     /// Slots that are set before the prologue.
     pub sources: Vec<(Slot, Source)>,
     /// Slots that could be read before they are written, so every block starts them at 0.
@@ -111,6 +119,13 @@ pub struct Plan {
     pub latches: Vec<usize>,
     /// For each instruction, whether it is an access that follows the one before without a wait.
     pub is_prompt: Vec<bool>,
+    /// Whether any step omits a value.
+    pub omits_values: bool,
+    /// Whether it has steps of [`Op::ReadsProduct`].
+    pub checks_accumulators: bool,
+    pub has_cluster_barrier: bool,
+    /// Whether a warp may arrive at a barrier without waiting.
+    pub has_arrivals: bool,
 }
 
 /// A step before its registers have slots.
@@ -136,6 +151,7 @@ impl Plan {
             .map(|at| (prologue_steps + body.partition_point(|draft| draft.at < at)) as u32)
             .collect();
         let (mut steps, mut insts, mut touched, mut blocks_interact) = (Vec::new(), Vec::new(), 0, false);
+        let omits_values = slice.omits.contains(&true);
         for Draft { mut inst, at, marker, computes, traced, .. } in prologue.into_iter().chain(body) {
             let preserves = inst.dst.iter().any(|&dst| slots.of[dst as usize] < slots.first_temporary);
             let live_until = inst.dst.first().and_then(|&dst| kernel.flow.live_until.get(dst as usize));
@@ -156,6 +172,14 @@ impl Plan {
                     let is_ordered = access.update.is_some() || access.policy == Policy::Coherent;
                     blocks_interact |= is_ordered && objects & Targets::all_in(StateSpace::Global) != 0;
                     touched |= objects;
+                    step.omits = slice.omits[at as usize];
+                    if step.code == Code::Shared && omits_values && (computes || step.omits) {
+                        step.code = Code::General;
+                    }
+                }
+                Op::Bulk(_) | Op::Product(_) if computes => {
+                    touched |= targets.reads[at as usize] | targets.writes[at as usize];
+                    blocks_interact |= matches!(inst.op, Op::Bulk(copy) if copy.update.is_some());
                 }
                 _ => {}
             }
@@ -167,8 +191,8 @@ impl Plan {
             predicates[slot as usize] = register.bits == 1;
         }
         let all = || steps.iter().zip(&insts).enumerate();
-        let writes = all().filter(|(_, (step, inst))| step.computes && inst.access().is_some_and(MemoryOp::writes));
-        let written = writes.fold(0, |all, (_, (step, _))| all | targets.of[step.at as usize]);
+        let writes = all().filter(|(_, (step, inst))| step.computes && inst.op != Op::Nothing);
+        let written = writes.fold(0, |all, (_, (step, _))| all | targets.writes[step.at as usize]);
         let votes =
             all().any(|(_, (step, inst))| step.computes && matches!(inst.op, Op::Barrier(_)) && !inst.dst.is_empty());
         let latches = all().filter(|&(index, (step, _))| step.code == Code::Branch && step.a as usize <= index);
@@ -177,6 +201,11 @@ impl Plan {
             warps_interact: votes || written & Targets::all_in(StateSpace::Shared) != 0,
             latches: latches.filter(|_| may_skip).map(|(index, _)| index).collect(),
             is_prompt: prompt_accesses(program),
+            omits_values,
+            checks_accumulators: insts.iter().any(|inst| inst.op == Op::ReadsProduct),
+            has_cluster_barrier: program.has(|op| matches!(op, Op::ClusterBarrier { .. })),
+            has_arrivals: program.has(|op| matches!(op, Op::Barrier(it) if it.action == BarrierAction::Arrive)),
+            tensor_tally: tensor_tally(program),
             predicates,
             steps,
             insts,
@@ -200,6 +229,7 @@ impl Step {
             preserves_before: At::MAX,
             computes: true,
             traced: true,
+            omits: false,
             op: warptally_core::Op::plain(Space::Global, Kind::Load, 0),
             guard: inst.guard.map_or(ALL_ONES, |guard| guard.predicate),
             guard_flip: if inst.guard.is_some_and(|guard| guard.negated) { u32::MAX } else { 0 },
@@ -257,6 +287,7 @@ impl Step {
 
 fn may_stop(inst: &Inst) -> bool {
     matches!(inst.op, Op::Call(_) | Op::Return | Op::Barrier(_) | Op::Collective(_))
+        || matches!(inst.op, Op::Mbarrier(Mbarrier::Test) | Op::ClusterBarrier { waits: true })
 }
 
 /// Picks the instructions that the slice needs, and adds the points where paths meet or yield.
@@ -272,6 +303,7 @@ fn select(kernel: &Kernel, slice: &Slice) -> Vec<Draft> {
             is_target[target as usize] = true;
         }
     }
+    let reads_product = readers_of_products(program, &is_target);
     let (mut drafts, mut stretch) = (Vec::new(), 0);
     for (index, inst) in program.code.iter().enumerate() {
         stretch += u32::from(is_target[index] || flow.is_wait_loop[index] || may_stop(inst));
@@ -283,6 +315,9 @@ fn select(kernel: &Kernel, slice: &Slice) -> Vec<Draft> {
             if is_here {
                 add(bare.clone(), Some(code), false, false);
             }
+        }
+        if reads_product.binary_search(&at).is_ok() {
+            add(Inst { op: Op::ReadsProduct, ..bare.clone() }, None, false, false);
         }
         if let Some(detour) = slice.skipping(at) {
             if at == detour.start {
@@ -305,6 +340,11 @@ fn select(kernel: &Kernel, slice: &Slice) -> Vec<Draft> {
                 true
             }
             Op::ActiveMask => computes,
+            Op::Product(product) if !computes => {
+                inst.dst.clear();
+                inst.src.truncate(Warpgroup::DESCRIPTORS);
+                product.warpgroup.is_some()
+            }
             _ => computes || !inst.is_pure(),
         };
         let stops = may_stop(&inst);
@@ -440,4 +480,15 @@ fn tally(program: &Program) -> Vec<[u32; 4]> {
         sums.push(sum);
     }
     sums
+}
+
+fn tensor_tally(program: &Program) -> Vec<[u32; 4]> {
+    let sums = program.code.iter().scan([0_u32; 4], |sum, inst| {
+        if let Op::Product(product) = inst.op {
+            let kind = &mut sum[product.factors[0].bytes().ilog2() as usize];
+            *kind = kind.wrapping_add(product.flops());
+        }
+        Some(*sum)
+    });
+    if program.has(|op| matches!(op, Op::Product(_))) { [[0; 4]].into_iter().chain(sums).collect() } else { Vec::new() }
 }

@@ -5,7 +5,9 @@
 
 use warptally_core::{Hints, Kind, Policy, Resources, Site};
 
+use crate::alu::product::Product;
 use crate::alu::{Alu, Func, Ty};
+use crate::asynchronous::{Bulk, Mbarrier, Ordering};
 use crate::syntax::Tuning;
 
 pub type Reg = u32;
@@ -43,6 +45,10 @@ pub struct Program {
     pub recursive_calls: Vec<At>,
     /// The float instructions whose rounding the PTX leaves open or that the hardware approximates, in rising order.
     pub inexact: Vec<At>,
+    /// The accesses that stand for a part of a larger instruction, such as `wmma.load`.
+    pub expanded: Vec<At>,
+    /// The variable that stands for the driver's workspace, in which a grid's blocks count their arrivals.
+    pub grid_workspace: Option<u32>,
     /// The instructions that follow a `.pragma "nounroll"`, in rising order.
     pub no_unroll: Vec<At>,
     pub fingerprint: u128,
@@ -85,6 +91,19 @@ pub enum Source {
     Lane,
     Warp,
     DynamicSharedSize,
+    /// The block's, in its cluster.
+    Rank,
+    /// In blocks, along an axis or, for 3, in all.
+    ClusterSize(u8),
+    /// Along an axis of the grid.
+    Clusters(u8),
+    /// An `f32` that divides a block's index by the cluster's side, when the product is truncated.
+    ClusterReciprocal(u8),
+    /// This and the next are 0 or 1.
+    IsClustered,
+    IsCooperative,
+    /// A timer, or where the block runs. The GPU's value is anyone's guess.
+    Unsteady(u64),
 }
 
 #[derive(Clone, Debug)]
@@ -237,6 +256,16 @@ pub enum Op {
         /// As one that reaches past the block does.
         invalidates_l1: bool,
     },
+    Product(Product),
+    /// Not an instruction: the next one reads a register that a warpgroup's product writes.
+    ReadsProduct,
+    Bulk(Bulk),
+    Mbarrier(Mbarrier),
+    Order(Ordering),
+    /// Either half of the cluster's barrier.
+    ClusterBarrier {
+        waits: bool,
+    },
 }
 
 /// Machine code says where lanes meet again, with numbered barriers. They wait at [`Collective::Reconverge`].
@@ -296,6 +325,10 @@ impl MemoryOp {
         Self { policy: Policy::Prefetch, ..Self::plain(space, Kind::Load, (Ty::U8, 1)) }
     }
 
+    pub fn print() -> Self {
+        Self { policy: Policy::Print, ..Self::plain(StateSpace::Generic, Kind::Load, (Ty::U8, 1)) }
+    }
+
     pub fn reads(&self) -> bool {
         self.kind != Kind::Store
     }
@@ -346,6 +379,8 @@ pub enum Collective {
     MatchAll(Ty),
     Reduce(Alu),
     Elect,
+    /// Of an 8 × 8 matrix of halves.
+    Transpose,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -400,6 +435,20 @@ impl Program {
     pub fn assembled_resources(&self) -> Option<Resources> {
         let Assembled { registers, stack_bytes, .. } = self.assembled?;
         Some(Resources { registers, static_shared: self.static_shared as u32, local: stack_bytes })
+    }
+
+    /// Makes it if there is none yet. `globals` counts the variables in global memory.
+    pub fn grid_workspace(&mut self, globals: &mut u64) -> u32 {
+        *self.grid_workspace.get_or_insert_with(|| {
+            let (name, space, offset) = (String::new(), StateSpace::Global, std::mem::replace(globals, *globals + 1));
+            let (initial, pointers) = (Vec::new(), Vec::new());
+            self.variables.push(Variable { name, space, size: Some(8), align: 8, offset, initial, pointers });
+            self.variables.len() as u32 - 1
+        })
+    }
+
+    pub fn has(&self, wanted: impl Fn(&Op) -> bool) -> bool {
+        self.code.iter().any(|inst| wanted(&inst.op))
     }
 
     pub fn reserved_shared(&self) -> u64 {

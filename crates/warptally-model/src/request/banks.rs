@@ -23,8 +23,12 @@ pub struct Wavefronts {
 /// A warp is served in groups of lanes that ask for 128 bytes together. Each group takes as many wavefronts as its
 /// busiest bank has distinct words.
 pub fn wavefronts(op: Op, mask: u32, addresses: &[u64; WARP_SIZE]) -> Wavefronts {
+    if op.policy.is_bulk() {
+        let lines = Sorted::active(mask, addresses).distinct(BANKS as u64 * BANK_BYTES);
+        return Wavefronts { count: Estimate::exact(lines), ideal: lines };
+    }
     let size = (BANKS * BANK_BYTES as usize / usize::from(op.width)).min(WARP_SIZE);
-    if op.kind == Kind::Load && size < WARP_SIZE && op.policy != Policy::Matrix {
+    if op.kind == Kind::Load && size < WARP_SIZE && !matches!(op.policy, Policy::Matrix | Policy::Product) {
         return wide_load(size, mask, addresses);
     }
     let Busiest { words, askers, groups } = Busiest::sum(size, mask, addresses);

@@ -68,7 +68,11 @@ impl Cost {
             let aligned = if touched > ideal { aligned_sectors(sorted, width) } else { 0 };
             (sectors, ideal, touched.saturating_sub(ideal.max(aligned)))
         };
-        let colliding = if matches!(op.kind, Kind::Atomic | Kind::Reduction) { active - distinct } else { 0 };
+        let colliding = if matches!(op.kind, Kind::Atomic | Kind::Reduction) && !op.policy.is_bulk() {
+            active - distinct
+        } else {
+            0
+        };
         let Estimate { expected, low, high } = units;
         // Local memory is interleaved by words, and each word is a request.
         let requests = if op.space == Space::Local { width.div_ceil(4) } else { 1 };

@@ -21,6 +21,10 @@ pub fn sectors(op: Op, mask: u32, addresses: &[u64; WARP_SIZE], sorted: &Sorted)
         return Estimate::exact(local(op, mask, addresses));
     }
     match (op.kind, op.policy) {
+        _ if op.policy.is_bulk() || op.is_prefetch() => {
+            Estimate::exact(sorted.distinct(SECTOR_BYTES) * u64::from(op.width).div_ceil(SECTOR_BYTES))
+        }
+        _ if op.space == Space::Cluster => remote(op, mask, addresses, sorted),
         (Kind::Atomic | Kind::Reduction, _) => with_wide_instructions(
             #[inline(always)]
             || atomic(op, mask, addresses, sorted),
@@ -37,6 +41,12 @@ fn bypassing_copy(mask: u32, addresses: &[u64; WARP_SIZE], sorted: &Sorted) -> E
     let lines = sorted.chunk_by(|a, b| a / LINE_BYTES == b / LINE_BYTES);
     let low = lines.map(|line| line.len().div_ceil(2) as u64).sum();
     Estimate { expected: Sorted::active(mask, &pairs).distinct(1), low, high: sorted.len() as u64 }
+}
+
+/// What another block's shared memory gets, and sends back.
+fn remote(op: Op, _mask: u32, _addresses: &[u64; WARP_SIZE], sorted: &Sorted) -> Estimate {
+    let sectors = sorted.distinct(SECTOR_BYTES);
+    Estimate::exact(if op.kind == Kind::Atomic { 2 * sectors } else { sectors })
 }
 
 /// Local memory interleaves the lanes word by word: one word of eight neighbouring lanes is a sector.

@@ -2,9 +2,11 @@
 
 mod float;
 mod integer;
+pub mod product;
 pub mod vector;
 
 pub use float::{decode, encode};
+use warptally_core::Scalar;
 
 /// Each with the bits of [`Outcomes`].
 pub const COMPARISONS: [(&str, u8); 18] = [
@@ -58,6 +60,18 @@ pub enum Ty {
 }
 
 impl Ty {
+    pub const fn of(scalar: Scalar) -> Self {
+        match scalar {
+            Scalar::I32 => Self::S32,
+            Scalar::I64 => Self::S64,
+            Scalar::F16 => Self::F16,
+            Scalar::Bf16 => Self::Bf16,
+            Scalar::F32 => Self::F32,
+            Scalar::F64 => Self::F64,
+            _ => Self::unsigned(8 * scalar.size() as u32),
+        }
+    }
+
     #[inline]
     pub const fn bits(self) -> u32 {
         match self {

@@ -12,6 +12,10 @@ use crate::program::{Op, Reg, Source};
 const BY_DATA: u64 = 1 << 3;
 
 pub fn classes(bound: &Bound) -> Option<Vec<BlockBox>> {
+    // Which rows a box has inside its tensor, and which block an address is in, are no matter of paths.
+    if bound.together().count() > 1 || bound.program().has(|op| matches!(op, Op::Bulk(_))) {
+        return None;
+    }
     let slice = Slice::traffic(bound.program(), &bound.kernel.flow, &bound.targets);
     let whole = BlockBox { first: Dim3::default(), size: bound.launch.grid };
     let marks = dependencies(bound, &[]);
@@ -37,6 +41,7 @@ pub fn dependencies(bound: &Bound, settled: &[usize]) -> Vec<u64> {
     // A guard that varies is itself a decision, so its effect on the result need not be followed.
     propagate(program, &mut marks, |at, inst, sources| match inst.op {
         Op::Access(_) if sources != 0 || targets[at] & bound.written != 0 => BY_DATA,
+        Op::Product(_) | Op::Mbarrier(_) => BY_DATA,
         _ if settled.binary_search(&at).is_ok() => 0,
         _ => sources,
     });

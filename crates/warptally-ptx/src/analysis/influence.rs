@@ -3,15 +3,16 @@
 use warptally_core::Kind;
 
 use super::{Flow, Targets, propagate};
-use crate::alu::Func;
-use crate::program::{At, Inst, MemoryOp, Op, Program, Reg, StateSpace, reachable};
+use crate::alu::{Func, Ty};
+use crate::asynchronous::Bulk;
+use crate::program::{At, Inst, MemoryOp, Op, Program, Reg, Source, StateSpace, reachable};
 
 /// Where such values come from.
 #[derive(Clone, Copy, Debug)]
 pub enum Nondeterminism<'a> {
     /// The contents of these buffers and, if `shared`, of shared memory.
     Memory { buffers: &'a [usize], shared: bool },
-    /// What atomics return, and what an exchange leaves behind.
+    /// What atomics return, what an exchange leaves behind, and timers.
     AtomicOrder,
     /// Approximate arithmetic, arithmetic that ptxas may fuse, and sums of floats by atomics.
     Rounding,
@@ -29,10 +30,15 @@ pub fn influenced(program: &Program, flow: &Flow, targets: &Targets, source: Non
     let starts = |at: usize, inst: &Inst| match source {
         Nondeterminism::Memory { .. } => false,
         Nondeterminism::AtomicOrder => {
-            inst.access().is_some_and(|access| access.kind == Kind::Atomic && !access.is_retried())
+            // An exchange whose old value goes unused is how a tensor map is published.
+            let is_blind = inst.dst.is_empty() && targets.writes[at] & !targets.maps == 0;
+            inst.access().is_some_and(|access| access.kind == Kind::Atomic && !access.is_retried() && !is_blind)
+                || inst.src.iter().any(|&src| matches!(program.registers[src as usize].source, Source::Unsteady(_)))
         }
         Nondeterminism::Rounding => {
             program.inexact.binary_search(&(at as At)).is_ok()
+                || matches!(inst.op, Op::Product(product) if product.sums[1].is_float())
+                || matches!(inst.op, Op::Bulk(Bulk { update: Some((_, ty)), .. }) if ty.is_none_or(Ty::is_float))
                 || update(inst).is_some_and(|alu| alu.ty.is_float())
                 || inst.access().is_some_and(MemoryOp::is_retried) && is_float(inst.src[1])
         }
@@ -40,7 +46,7 @@ pub fn influenced(program: &Program, flow: &Flow, targets: &Targets, source: Non
     // An integer sum, minimum or maximum is the same in any order.
     let commutes = |inst: &Inst| {
         let swaps = update(inst).is_some_and(|alu| matches!(alu.func, Func::Exchange | Func::CompareAndSwap));
-        matches!(source, Nondeterminism::AtomicOrder) && !swaps
+        matches!(source, Nondeterminism::AtomicOrder) && update(inst).is_some() && !swaps
     };
     let mut objects = match source {
         Nondeterminism::Memory { buffers, shared } => {
@@ -52,7 +58,7 @@ pub fn influenced(program: &Program, flow: &Flow, targets: &Targets, source: Non
     let (mut marks, mut steered) = (vec![0; program.registers.len()], vec![false; program.code.len()]);
     loop {
         propagate(program, &mut marks, |at, inst, sources| {
-            let reads = inst.access().is_some_and(|access| access.reads()) && targets.of[at] & objects != 0;
+            let reads = targets.reads[at] & objects != 0;
             sources | u64::from(reads || steered[at] || starts(at, inst))
         });
         let mut has_grown = false;
@@ -64,8 +70,9 @@ pub fn influenced(program: &Program, flow: &Flow, targets: &Targets, source: Non
                 has_grown = true;
             }
             let is_changed = steered[at] || inst.reads().any(is_marked) || starts(at, inst) && !commutes(inst);
-            if is_changed && inst.access().is_some_and(|access| access.writes()) && targets.of[at] & !objects != 0 {
-                objects |= targets.of[at];
+            let passes_on = matches!(inst.op, Op::Bulk(_)) && targets.reads[at] & objects != 0;
+            if (is_changed || passes_on) && targets.writes[at] & !objects != 0 {
+                objects |= targets.writes[at];
                 has_grown = true;
             }
         }
@@ -76,7 +83,7 @@ pub fn influenced(program: &Program, flow: &Flow, targets: &Targets, source: Non
 }
 
 /// The instructions whose running depends on the guard of the one at `at`.
-fn depending_on(program: &Program, flow: &Flow, at: At) -> Vec<bool> {
+pub fn depending_on(program: &Program, flow: &Flow, at: At) -> Vec<bool> {
     let until = |end: Option<At>| {
         let next = |from| program.successors_and_callee(from).filter(move |&next| Some(next) != end);
         reachable(program.code.len(), [at], next)

@@ -1,5 +1,6 @@
 //! What can be known of a kernel without running it on data.
 
+mod accumulators;
 mod bounds;
 mod classes;
 mod detours;
@@ -17,6 +18,7 @@ mod targets;
 mod thread;
 mod unset;
 
+pub use accumulators::readers_of_products;
 pub use bounds::{BoundsProof, prove_bounds};
 pub use classes::classes;
 pub use flow::{Flow, leaders};

@@ -2,6 +2,7 @@
 
 use warptally_core::Kind;
 
+use crate::asynchronous::Mbarrier;
 use crate::program::{Op, Program, StateSpace};
 
 /// The most instructions between two stores. An H100 merged a sixth of the stores that had two trips of a
@@ -27,7 +28,9 @@ pub fn prompt_accesses(program: &Program) -> Vec<bool> {
         let access = inst.access().filter(|it| !matches!(it.space, StateSpace::Shared | StateSpace::Constant));
         let is_dependent = inst.reads().any(|register| burst_of[register as usize] == burst);
         let ends_trip = matches!(inst.op, Op::Branch(target) if target as usize <= at);
-        let is_boundary = starts_trip[at] || ends_trip || matches!(inst.op, Op::Barrier(_) | Op::Call(_));
+        let is_boundary = starts_trip[at]
+            || ends_trip
+            || matches!(inst.op, Op::Barrier(_) | Op::Call(_) | Op::Mbarrier(Mbarrier::Test));
         let waits = is_boundary || is_dependent && (is_scheduled || !inst.is_pure());
         if waits {
             (burst, has_loads) = (burst + 1, false);
@@ -37,7 +40,9 @@ pub fn prompt_accesses(program: &Program) -> Vec<bool> {
         prompt[at] = if kind == Some(Kind::Store) { since_store <= max_between } else { has_loads };
         since_store = if kind == Some(Kind::Store) { 0 } else { since_store.saturating_add(inst.work) };
         let is_load = kind.is_some_and(|kind| kind != Kind::Store);
-        has_loads |= is_load;
+        has_loads |= is_load || matches!(inst.op, Op::Bulk(_));
+        // A copy's own accesses follow each other at once.
+        prompt[at] |= matches!(inst.op, Op::Bulk(_));
         let is_under_way = is_load || is_dependent && !waits;
         inst.dst.iter().for_each(|&dst| burst_of[dst as usize] = if is_under_way { burst } else { 0 });
     }

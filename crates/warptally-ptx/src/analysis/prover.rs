@@ -115,6 +115,8 @@ impl<'p> Prover<'p> {
                 (_, Op::Call(_)) if thread.calls.len() == limits::CALL_DEPTH as usize => return Err(Doubt::Data),
                 (_, Op::Call(entry)) => thread.calls.push(std::mem::replace(&mut next, entry)),
                 (_, Op::Return) => next = thread.calls.pop().ok_or(Doubt::Data)?,
+                (_, Op::Bulk(_) | Op::Mbarrier(_)) if checks => return Err(Doubt::Data),
+                (_, Op::Product(product)) if checks && product.warpgroup.is_some() => return Err(Doubt::Data),
                 (_, Op::Access(_)) if checks => super::bounds::access(&mut thread, self.bound, at)?,
                 _ => {
                     self.spend(inst.src.len() as u64 / 4, &thread)?;

@@ -4,14 +4,17 @@ use std::ops::Range;
 
 use warptally_core::Policy;
 
-use super::{Flow, Targets};
-use crate::program::{At, Inst, Op, Program, Reg, Source, StateSpace};
+use super::{Flow, Targets, propagate};
+use crate::alu::product::Warpgroup;
+use crate::program::{At, Inst, MemoryOp, Op, Program, Reg, Source, StateSpace};
 
 pub struct Slice {
     /// For each register.
     pub needs: Vec<bool>,
     /// For each instruction: whether its results, or what it writes to memory, matter.
     pub computes: Vec<bool>,
+    /// For each instruction: whether it writes shared memory that matters, and is left out all the same.
+    pub omits: Vec<bool>,
     pub is_everything: bool,
     /// The detours in which nothing matters, in rising order.
     skipped: Vec<Range<At>>,
@@ -22,6 +25,7 @@ impl Slice {
         Self {
             needs: vec![true; program.registers.len()],
             computes: vec![true; program.code.len()],
+            omits: vec![false; program.code.len()],
             is_everything: true,
             skipped: Vec::new(),
         }
@@ -29,6 +33,15 @@ impl Slice {
 
     /// What can affect an address or a branch, directly or through memory.
     pub fn traffic(program: &Program, flow: &Flow, targets: &Targets) -> Self {
+        Self::traffic_without(program, flow, targets, &[])
+    }
+
+    /// The same, on the guess that no tile in shared memory does.
+    pub fn traffic_without_tiles(program: &Program, flow: &Flow, targets: &Targets) -> Self {
+        Self::traffic_without(program, flow, targets, &tile_writes(program))
+    }
+
+    fn traffic_without(program: &Program, flow: &Flow, targets: &Targets, optional: &[bool]) -> Self {
         let may_wait = flow.is_wait_loop.contains(&true);
         let decisive_in = |code: Range<At>| code.flat_map(|at| decisive(&program.code[at as usize], may_wait));
         let outside = (0..program.code.len() as At).filter(|&at| find(&flow.detours, at).is_none());
@@ -36,10 +49,10 @@ impl Slice {
 
         let writers = program.writers();
         let (needs, computes) = (vec![false; program.registers.len()], vec![false; program.code.len()]);
-        let mut slice = Self { needs, computes, is_everything: false, skipped: Vec::new() };
+        let mut slice = Self { needs, omits: computes.clone(), computes, is_everything: false, skipped: Vec::new() };
         let mut is_taken = vec![false; flow.detours.len()];
         // The objects that are read, and the words of the stack that are read by name.
-        let (mut read, mut followed, mut words, mut words_followed) = (0, 0, Vec::new(), 0);
+        let (mut read, mut followed, mut words, mut words_followed) = (targets.maps, 0, Vec::new(), 0);
         let (mut found, mut collectives) = (Vec::<usize>::new(), Vec::new());
         loop {
             if let Some(register) = pending.pop() {
@@ -59,10 +72,10 @@ impl Slice {
                         collectives.push(inst.op);
                         found.extend((0..program.code.len()).filter(|&other| program.code[other].op == inst.op));
                     }
-                    if inst.access().is_some_and(|access| access.reads()) {
+                    if targets.reads[at] != 0 {
                         match stack_words(program, inst) {
                             Some(named) => words.extend(named),
-                            None => read |= targets.of[at],
+                            None => read |= targets.reads[at],
                         }
                     }
                 }
@@ -73,10 +86,14 @@ impl Slice {
                 let by_name = if words.is_empty() { 0 } else { Targets::all_in(StateSpace::Local) };
                 let is_read = |at: &usize| match stack_words(program, &program.code[*at]) {
                     Some(mut named) if targets.of[*at] & read == 0 => named.any(|it| words.binary_search(&it).is_ok()),
-                    _ => targets.of[*at] & (read | by_name) != 0,
+                    _ => targets.writes[*at] & (read | by_name) != 0,
                 };
-                let writes = |at: &usize| program.code[*at].access().is_some_and(|access| access.writes());
-                found.extend((0..program.code.len()).filter(writes).filter(is_read));
+                for at in (0..program.code.len()).filter(|&at| targets.writes[at] != 0).filter(is_read) {
+                    let is_only_shared =
+                        targets.writes[at] & (read | by_name) & !Targets::all_in(StateSpace::Shared) == 0;
+                    slice.omits[at] = is_only_shared && optional.get(at) == Some(&true);
+                    found.extend((!slice.omits[at]).then_some(at));
+                }
             } else {
                 let skipped = flow.detours.iter().zip(is_taken).filter(|(_, is_taken)| !is_taken);
                 return Self { skipped: skipped.map(|(detour, _)| detour.clone()).collect(), ..slice };
@@ -88,6 +105,23 @@ impl Slice {
     pub fn skipping(&self, at: At) -> Option<&Range<At>> {
         find(&self.skipped, at).map(|index| &self.skipped[index])
     }
+}
+
+/// Marks what fills shared memory with the factors or the results of products.
+fn tile_writes(program: &Program) -> Vec<bool> {
+    let mut marks = vec![0; program.registers.len()];
+    let is_tile = |access: &MemoryOp| access.policy == Policy::Matrix || access.policy.is_async_copy();
+    propagate(program, &mut marks, |_, inst, sources| match inst.op {
+        Op::Product(_) => 1,
+        Op::Access(access) => u64::from(is_tile(&access) || access.space == StateSpace::Global && access.width == 16),
+        _ => sources,
+    });
+    let writes_tile = |inst: &Inst| match inst.op {
+        Op::Bulk(copy) => copy.dims > 0,
+        Op::Access(access) => is_tile(&access) || inst.src[1..].iter().any(|&value| marks[value as usize] != 0),
+        _ => false,
+    };
+    program.code.iter().map(writes_tile).collect()
 }
 
 fn find(detours: &[Range<At>], at: At) -> Option<usize> {
@@ -104,6 +138,8 @@ fn decisive(inst: &Inst, may_wait: bool) -> impl Iterator<Item = Reg> {
         Op::Access(access) if !access.writes() => (0, Some(inst.src.len())),
         Op::Access(_) | Op::Collective(_) => (0, Some(1)),
         Op::Barrier(_) => (0, Some(2)),
+        Op::Product(product) if product.warpgroup.is_some() => (0, Some(Warpgroup::DESCRIPTORS)),
+        Op::Bulk(_) | Op::Mbarrier(_) | Op::Order(_) | Op::ClusterBarrier { .. } => (0, Some(inst.src.len())),
         Op::Branch(_) | Op::Exit | Op::Trap | Op::Refuse(_) | Op::Fence { .. } | Op::Convergence(_) => (0, Some(0)),
         _ => (0, None),
     };

@@ -2,8 +2,10 @@
 
 use warptally_core::{Cause, SiteId, Suspicion, buffer_address};
 
-use super::{Flow, Targets};
-use crate::program::{At, Inst, Op, Program, StateSpace, reachable};
+use super::influence::depending_on;
+use super::{Flow, Targets, propagate};
+use crate::asynchronous::Mbarrier;
+use crate::program::{At, Inst, Op, Program, Source, StateSpace, reachable};
 
 pub fn suspicions(program: &Program, flow: &Flow) -> Vec<Suspicion> {
     let polling = flow.polling_loops.iter().map(|body| (Cause::PollingLoop, body[0], with_callees(program, body)));
@@ -11,7 +13,8 @@ pub fn suspicions(program: &Program, flow: &Flow) -> Vec<Suspicion> {
         .chain(flow.order_dependent.iter().map(|&at| (Cause::AtomicOrder, at, vec![at])))
         .chain(mixed_pointers(program).map(|at| (Cause::MixedPointer, at, vec![at])))
         .chain(retried_atomics(program))
-        .chain(recursion(program));
+        .chain(recursion(program))
+        .chain(timed(program, flow));
     found.map(|(cause, at, code)| suspicion(program, cause, at, code)).collect()
 }
 
@@ -21,6 +24,28 @@ pub fn suspicion(program: &Program, cause: Cause, at: At, code: Vec<At>) -> Susp
     let mut accesses: Vec<_> = accesses.map(SiteId).collect();
     accesses.sort_unstable();
     Suspicion { cause, site: SiteId(at), accesses }
+}
+
+/// The accesses whose address, lanes or count depend on a timer or on where the block runs.
+fn timed(program: &Program, flow: &Flow) -> Option<(Cause, At, Vec<At>)> {
+    let mut marks =
+        Vec::from_iter(program.registers.iter().map(|it| u64::from(matches!(it.source, Source::Unsteady(_)))));
+    marks.contains(&1).then_some(())?;
+    propagate(
+        program,
+        &mut marks,
+        |_, inst, sources| if inst.op == Op::Mbarrier(Mbarrier::Test) { 0 } else { sources },
+    );
+    let mut steered = vec![false; program.code.len()];
+    for (at, inst) in (0..).zip(&program.code) {
+        if inst.op != Op::Trap && inst.guard.is_some_and(|guard| marks[guard.predicate as usize] != 0) {
+            steered.iter_mut().zip(depending_on(program, flow, at)).for_each(|(old, new)| *old |= new);
+        }
+        steered[at as usize] |= inst.access().is_some() && marks[inst.src[0] as usize] != 0;
+    }
+    let accesses = (0..).zip(&program.code).filter(|&(at, inst)| steered[at as usize] && inst.access().is_some());
+    let accesses = Vec::from_iter(accesses.map(|(at, _)| at));
+    Some((Cause::Timer, *accesses.first()?, accesses))
 }
 
 /// Machine code's loops of a shared load and a swap, which another warp can come between.
@@ -54,7 +79,7 @@ fn with_callees(program: &Program, body: &[At]) -> Vec<At> {
 /// The accesses through a pointer that may be local or global.
 fn mixed_pointers(program: &Program) -> impl Iterator<Item = At> {
     let pointers = vec![Some(buffer_address(0)); program.constant_bytes.div_ceil(8) as usize];
-    let targets = if program.local_bytes > 0 { Targets::new(program, 1, &pointers, 0).of } else { Vec::new() };
+    let targets = if program.local_bytes > 0 { Targets::new(program, 1, &pointers, [0; 2]).of } else { Vec::new() };
     (0..).zip(targets).filter_map(|(at, targets): (At, u64)| {
         let may_be = |space| targets & Targets::all_in(space) != 0;
         let is_generic = program.code[at as usize].access()?.space == StateSpace::Generic;

@@ -3,7 +3,8 @@
 use warptally_core::locate;
 
 use super::propagate;
-use crate::program::{Op, Program, Source, StateSpace};
+use crate::asynchronous::{Bulk, Route};
+use crate::program::{Inst, Op, Program, Source, StateSpace};
 
 /// A set of objects is one `u64`. Global objects share its low bits, and static shared variables the next ones.
 const GLOBAL_BITS: u64 = 40;
@@ -15,13 +16,18 @@ const CONSTANT: u64 = 1 << 63;
 pub struct Targets {
     /// For each instruction; empty unless it is an access.
     pub of: Vec<u64>,
+    /// For each instruction, bulk copies and products included.
+    pub reads: Vec<u64>,
+    pub writes: Vec<u64>,
+    /// Where tensor maps may lie in global memory.
+    pub maps: u64,
     variables: Vec<u64>,
 }
 
 impl Targets {
     /// `pointers` has, for each 8 bytes of constant memory, the address there if it is a buffer's. `in_variables` are
-    /// the objects whose addresses the host put in variables.
-    pub fn new(program: &Program, buffers: usize, pointers: &[Option<u64>], in_variables: u64) -> Self {
+    /// the objects whose addresses the host put in variables, and `mapped` those that it made tensor maps of.
+    pub fn new(program: &Program, buffers: usize, pointers: &[Option<u64>], [in_variables, mapped]: [u64; 2]) -> Self {
         let variables: Vec<u64> = (program.variables.iter().zip(0..))
             .map(|(variable, index)| match variable.space {
                 StateSpace::Global => Self::buffer(buffers + variable.offset as usize),
@@ -53,7 +59,7 @@ impl Targets {
                     escaped | in_parameters
                 }
                 Op::Access(_) => escaped,
-                Op::Test(_) => 0,
+                Op::Test(_) | Op::Product(_) | Op::Mbarrier(_) => 0,
                 _ => sources,
             });
             let writes = program.code.iter().filter(|inst| inst.access().is_some_and(|access| access.writes()));
@@ -63,14 +69,38 @@ impl Targets {
             }
         }
 
-        let of = program.code.iter().map(|inst| {
-            let Some(access) = inst.access() else { return 0 };
-            let anywhere = Self::all_in(access.space);
-            // An address of unknown origin may be anywhere.
-            let known = marks[inst.src[0] as usize] & anywhere;
-            if known == 0 { anywhere } else { known }
-        });
-        Self { of: of.collect(), variables }
+        // An address of unknown origin may be anywhere.
+        let within =
+            |space, marks: u64| Some(marks & Self::all_in(space)).filter(|&it| it != 0).unwrap_or(Self::all_in(space));
+        let at = |inst: &Inst, position: usize, space| within(space, marks[inst.src[position] as usize]);
+        let (mut of, mut reads, mut writes, mut maps) = (Vec::new(), Vec::new(), Vec::new(), 0);
+        for inst in &program.code {
+            let objects = inst.access().map_or(0, |access| at(inst, 0, access.space));
+            let (read, written) = match inst.op {
+                Op::Access(access) => (objects * u64::from(access.reads()), objects * u64::from(access.writes())),
+                Op::Product(product) if product.warpgroup.is_some() => (Self::all_in(StateSpace::Shared), 0),
+                Op::Bulk(copy) => {
+                    let (shared, mut global) =
+                        (at(inst, Bulk::SHARED, StateSpace::Shared), at(inst, Bulk::OTHER, StateSpace::Global));
+                    if copy.dims > 0 {
+                        maps |= marks[inst.src[Bulk::OTHER] as usize] & Self::all_in(StateSpace::Global);
+                        global = within(StateSpace::Global, escaped | mapped);
+                    }
+                    let (from, to) = match copy.route {
+                        Route::Load => (global, shared),
+                        Route::Store => (shared, global),
+                        Route::Across => (at(inst, Bulk::OTHER, StateSpace::Shared), shared),
+                        Route::Prefetch => (0, 0),
+                    };
+                    (if copy.update.is_some() { from | to } else { from }, to)
+                }
+                _ => (0, 0),
+            };
+            of.push(objects);
+            reads.push(read);
+            writes.push(written);
+        }
+        Self { of, reads, writes, maps, variables }
     }
 
     pub const fn buffer(index: usize) -> u64 {
@@ -87,10 +117,9 @@ impl Targets {
         }
     }
 
-    /// The objects that any access may write.
-    pub fn written(&self, program: &Program) -> u64 {
-        let writes = program.code.iter().zip(&self.of).filter(|(inst, _)| inst.access().is_some_and(|it| it.writes()));
-        writes.fold(0, |all, (_, objects)| all | objects)
+    /// The objects that anything may write.
+    pub fn written(&self) -> u64 {
+        self.writes.iter().fold(0, |all, objects| all | objects)
     }
 
     /// Where the bytes start that a shared access may touch, and how many they are.

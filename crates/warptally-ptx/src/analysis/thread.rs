@@ -70,6 +70,9 @@ impl Thread {
             Source::Block(axis) => symbols.position(3 + axis as usize, region.first[3 + axis as usize]),
             Source::Lane => symbols.compute(&Alu::new(Func::Rem, Ty::U32), &in_block),
             Source::Warp => symbols.compute(&Alu::new(Func::Div, Ty::U32), &in_block),
+            Source::Rank if bound.cluster.count() > 1 => {
+                symbols.between(0, i128::from(bound.cluster.count()) - 1, Doubt::Data)
+            }
             source => Linear::constant(bound.uniform(source).unwrap_or(0)),
         });
         let numbers = numbers.collect();

@@ -6,14 +6,14 @@ pub mod variables;
 use std::sync::Arc;
 
 use warptally_core::{
-    Arg, BlockBox, Buffer, Dim3, Executor, Launch, Memory, Pages, RawBuffer, Resources, Site, SiteId, Suspicion, Value,
-    Worker, buffer_address,
+    Arg, BlockBox, BlockTrace, Buffer, ClusterTraces, Dim3, Executor, Grouping, Launch, Memory, Pages, RawBuffer,
+    Resources, Site, SiteId, Suspicion, Value, Worker, buffer_address,
 };
 
 use crate::analysis::{self, Slice, Targets};
 use crate::plan::Plan;
-use crate::program::{Parameter, ParameterClass, Program, Source, StateSpace, Variable};
-use crate::run::Machine;
+use crate::program::{Op, Parameter, ParameterClass, Program, Source, StateSpace, Variable};
+use crate::run::{Cluster, NEEDS_OMITTED};
 use crate::{BindError, Kernel, Purpose, limits};
 
 /// Local memory is set aside for this many frames of a recursive function.
@@ -36,6 +36,9 @@ pub struct Bound<'a> {
     /// The objects that the kernel may write.
     pub written: u64,
     pub plan: Plan,
+    /// In blocks.
+    pub cluster: Dim3,
+    pub cluster_traces: ClusterTraces,
 }
 
 impl<'a> Bound<'a> {
@@ -45,12 +48,34 @@ impl<'a> Bound<'a> {
         memory: &'a Memory,
         purpose: Purpose,
     ) -> Result<Self, BindError> {
+        Self::with_omissions(kernel, launch, memory, purpose, false)
+    }
+
+    /// Whether the first blocks, run on memory of their own, find their way without the tiles in shared memory.
+    pub fn can_omit_products(kernel: &Kernel, launch: &Launch) -> Result<bool, BindError> {
+        if !kernel.program.has(|op| matches!(op, Op::Product(_))) {
+            return Ok(false);
+        }
+        let memory = Memory::new(&launch.buffers);
+        let trial = Bound::with_omissions(kernel, launch, &memory, Purpose::Traffic, true)?;
+        let run = || trial.worker().run_block(Dim3::default(), &mut BlockTrace::default());
+        Ok(trial.plan.omits_values && !run().is_err_and(|fault| fault.detail.starts_with(NEEDS_OMITTED)))
+    }
+
+    pub fn with_omissions(
+        kernel: &'a Kernel,
+        launch: &'a Launch,
+        memory: &'a Memory,
+        purpose: Purpose,
+        omits: bool,
+    ) -> Result<Self, BindError> {
         let program = &kernel.program;
         let shared_bytes = match launch.dynamic_shared {
             0 => program.static_shared,
             dynamic => program.dynamic_shared_at + u64::from(dynamic),
         };
         check(program, launch, shared_bytes)?;
+        let cluster = cluster(program, launch)?;
 
         let given = variables::given(program, launch)?;
 
@@ -77,9 +102,15 @@ impl<'a> Bound<'a> {
         let globals = program.variables.iter().zip(given).filter(|it| it.0.space == StateSpace::Global);
         let variables = Vec::from_iter(globals.map(|(it, given)| variables::buffer_for(program, launch, it, given)));
 
-        let targets = Targets::new(program, launch.buffers.len(), &pointers, variables::pointed_to(launch));
+        let fields = launch.args.iter().flat_map(Arg::fields);
+        let mapped = fields.fold(0, |all, field| match field.value {
+            Value::TensorMap { buffer, .. } => all | Targets::buffer(*buffer),
+            _ => all,
+        });
+        let targets = Targets::new(program, launch.buffers.len(), &pointers, [variables::pointed_to(launch), mapped]);
         let slice = match purpose {
             Purpose::Results => Slice::everything(program),
+            Purpose::Traffic if omits => Slice::traffic_without_tiles(program, &kernel.flow, &targets),
             Purpose::Traffic => Slice::traffic(program, &kernel.flow, &targets),
         };
         let frames = if program.is_recursive { RECURSIVE_FRAMES } else { 1 };
@@ -95,13 +126,20 @@ impl<'a> Bound<'a> {
             shared_bytes,
             local_bytes: (program.local_bytes * frames).min(limits::LOCAL_BYTES),
             plan: Plan::new(kernel, &slice, &targets, shared_bytes),
-            written: targets.written(program),
+            written: targets.written(),
             targets,
+            cluster,
+            cluster_traces: ClusterTraces::default(),
         })
     }
 
     pub fn program(&self) -> &'a Program {
         &self.kernel.program
+    }
+
+    /// The blocks that run together.
+    pub fn together(&self) -> Dim3 {
+        if self.launch.grouping.is_cooperative { self.launch.grid } else { self.cluster }
     }
 
     pub fn buffer(&self, index: usize) -> Option<&Buffer> {
@@ -130,7 +168,25 @@ impl<'a> Bound<'a> {
             Source::BlockSize(axis) => along(self.launch.block, axis).into(),
             Source::GridSize(axis) => along(self.launch.grid, axis).into(),
             Source::DynamicSharedSize => self.launch.dynamic_shared.into(),
-            Source::Instructions | Source::Thread(_) | Source::Block(_) | Source::Lane | Source::Warp => return None,
+            Source::Rank if self.cluster.count() == 1 => 0,
+            Source::ClusterSize(3) => self.cluster.count(),
+            Source::ClusterSize(axis) => along(self.cluster, axis).into(),
+            Source::Clusters(axis) => (along(self.launch.grid, axis) / along(self.cluster, axis)).into(),
+            Source::ClusterReciprocal(axis) => match along(self.cluster, axis) {
+                side if side.is_power_of_two() => (side as f32).recip().to_bits().into(),
+                side => (side as f32).recip().next_up().to_bits().into(),
+            },
+            Source::IsClustered => {
+                self.program().tuning.required_cluster.or(self.launch.grouping.cluster).is_some().into()
+            }
+            Source::IsCooperative => self.launch.grouping.is_cooperative.into(),
+            Source::Unsteady(value) => value,
+            Source::Rank
+            | Source::Instructions
+            | Source::Thread(_)
+            | Source::Block(_)
+            | Source::Lane
+            | Source::Warp => return None,
         })
     }
 }
@@ -141,7 +197,7 @@ pub fn along(dim: Dim3, axis: u8) -> u32 {
 
 impl Executor for Bound<'_> {
     fn worker(&self) -> Box<dyn Worker + '_> {
-        Box::new(Machine::new(self))
+        Box::new(Cluster::new(self))
     }
 
     fn site(&self, id: SiteId) -> Site {
@@ -160,6 +216,10 @@ impl Executor for Bound<'_> {
         self.kernel.resources()
     }
 
+    fn cluster(&self) -> Dim3 {
+        self.together()
+    }
+
     fn is_machine_code(&self) -> bool {
         self.kernel.is_machine_code()
     }
@@ -174,6 +234,20 @@ impl Executor for Bound<'_> {
 
     fn suspicions(&self) -> &[Suspicion] {
         self.kernel.suspicions()
+    }
+}
+
+fn cluster(program: &Program, launch: &Launch) -> Result<Dim3, BindError> {
+    let Grouping { cluster, is_cooperative } = launch.grouping;
+    let shape = program.tuning.required_cluster.or(cluster).unwrap_or(Dim3::new(1, 1, 1));
+    let warps = launch.grid.count().saturating_mul(launch.warps_per_block() as u64);
+    match cluster {
+        Some(cluster) if cluster != shape => {
+            Err(BindError::WrongCluster { kernel: crate::names::readable(&program.name), required: shape, cluster })
+        }
+        _ if is_cooperative && shape.count() > 1 => Err(BindError::CooperativeClusters),
+        _ if is_cooperative && warps > limits::COOPERATIVE_WARPS => Err(BindError::TooManyCooperating { warps }),
+        _ => Ok(Grouping::check_cluster(shape, launch.grid).map(|()| shape)?),
     }
 }
 

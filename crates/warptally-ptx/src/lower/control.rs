@@ -3,7 +3,7 @@
 use super::opcode::Opcode;
 use super::{Binding, Label, Lowered, Lowering, lacks, malformed};
 use crate::alu::{Alu, Func, Outcomes, Ty};
-use crate::program::{At, Barrier, BarrierAction, Collective, Guard, Logic, Op, Reg, Shuffle, StateSpace};
+use crate::program::{At, Barrier, BarrierAction, Collective, Guard, Logic, MemoryOp, Op, Reg, Shuffle, StateSpace};
 use crate::syntax::{Operand, Symbol};
 
 const SHUFFLES: [(&str, Shuffle); 4] =
@@ -53,7 +53,8 @@ impl<'t> Lowering<'t> {
             }
             "membar" | "fence" => {
                 let invalidates_l1 = !(opcode.take("cta") | opcode.take("release"));
-                opcode.ignore(&["gl", "gpu", "sys", "sc", "acq_rel", "acquire"]);
+                opcode.ignore(&["gl", "cluster", "gpu", "sys", "sc", "acq_rel", "acquire"]);
+                opcode.ignore(&["sync_restrict::shared::cta", "sync_restrict::shared::cluster"]);
                 self.emit(Op::Fence { invalidates_l1 }, &[], &[]);
             }
             // These affect timing alone.
@@ -114,6 +115,11 @@ impl<'t> Lowering<'t> {
         match self.tree.symbols.get(name) {
             Some(&Symbol::Function(index)) if self.tree.functions[index].is_entry => lacks("calls of kernels", name),
             Some(&Symbol::Function(index)) if !self.signatures.contains_key(&index) => {
+                if let ("vprintf", Some([low, high])) = (name.as_str(), arguments.first().map(Vec::as_slice)) {
+                    let (format, byte) = (self.computed(Func::Pack, Ty::U32, &[*low, *high]), self.temporary(32));
+                    self.emit(Op::Access(MemoryOp::print()), &[byte], &[format]);
+                    return Ok(());
+                }
                 let missing = &mut self.program.missing_functions;
                 missing.push(name.clone());
                 let fails = name == "__assertfail" || name.contains("4core9panicking");

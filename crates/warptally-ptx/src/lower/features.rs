@@ -5,22 +5,17 @@ const EXAMPLES_SHOWN: usize = 4;
 
 pub const TEXTURES: &str = "textures";
 pub const SURFACES: &str = "surfaces";
-pub const CLUSTERS: &str = "clusters";
 pub const WIDE_VALUES: &str = "128-bit scalars";
 
 /// Each feature, with how its instructions begin. The first that fits decides.
-const BY_INSTRUCTION: [(&str, &str); 13] = [
-    ("tensor-core products", "mma wmma wgmma tcgen05.mma"),
-    ("tensor memory", "tcgen05"),
-    ("matrix transposes", "movmatrix"),
-    ("tensor copies", "cp.async.bulk.tensor cp.reduce.async.bulk.tensor cp.async.bulk.prefetch.tensor tensormap"),
-    ("bulk copies", "cp.async.bulk cp.reduce.async.bulk st.bulk"),
-    ("mbarriers", "mbarrier cp.async.mbarrier fence.mbarrier_init"),
-    ("proxy fences", "fence.proxy membar.proxy"),
-    (CLUSTERS, "barrier.cluster mapa getctarank clusterlaunchcontrol st.async red.async"),
+const BY_INSTRUCTION: [(&str, &str); 9] = [
+    ("Blackwell's tensor cores", "tcgen05"),
+    ("Blackwell's launch control", "clusterlaunchcontrol"),
+    ("Blackwell's bulk stores", "st.bulk"),
+    ("sparse products", "mma.sp mma.sp::ordered_metadata wgmma.mma_async.sp"),
     (TEXTURES, "tex tld4 txq istypep"),
     (SURFACES, "suld sust sured suq"),
-    ("cache control", "prefetch.tensormap prefetchu applypriority discard"),
+    ("cache control", "prefetchu applypriority discard"),
     ("stack allocation", "alloca stacksave stackrestore"),
     (
         "video instructions",
@@ -31,9 +26,9 @@ const BY_INSTRUCTION: [(&str, &str); 13] = [
 
 /// Each feature, with the parts of an opcode that show it wherever they stand.
 const BY_PART: [(&str, &str); 7] = [
-    (CLUSTERS, "cluster shared::cluster sync_restrict::shared::cluster"),
+    ("im2col copies", "im2col im2col::w"),
     ("multimem addresses", "multimem"),
-    ("register reallocation", "setmaxnreg"),
+    ("products of 4-bit and 1-bit integers", "s4 u4 b1"),
     (WIDE_VALUES, "b128"),
     ("pairs of `f32`", "f32x2"),
     ("stochastic rounding", "rs"),
@@ -81,13 +76,13 @@ impl Missing {
             self.features.len() - 1
         });
         let (feature, examples) = &mut self.features[index];
-        // "mbarriers (`mbarrier`)" would say nothing more.
+        // "textures (`tex`)" would say nothing more.
         if !feature.starts_with(&example) && !examples.contains(&example) && examples.len() <= EXAMPLES_SHOWN {
             examples.push(example);
         }
     }
 
-    /// Such as "tensor-core products (`mma`), mbarriers and textures".
+    /// Such as "sparse products (`mma.sp`), surfaces (`suld`) and textures".
     pub fn describe(&self) -> String {
         let describe = |(feature, examples): &(String, Vec<String>)| {
             let shown = Vec::from_iter(examples.iter().take(EXAMPLES_SHOWN).map(|it| format!("`{it}`"))).join(", ");

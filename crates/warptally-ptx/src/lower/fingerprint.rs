@@ -9,7 +9,8 @@ use crate::program::{Program, Source};
 use crate::syntax::{Number, Operand, Statement, Tree};
 
 /// Names that mean the same in every module.
-const BUILT_IN: [&str; 8] = ["%tid", "%ntid", "%ctaid", "%nctaid", "%lane", "%warpid", "%dynamic_smem", "WARP_SZ"];
+const BUILT_IN: &str = "%tid %ntid %ctaid %nctaid %lane %warpid %dynamic_smem WARP_SZ %cluster_ %clusterid %nclusterid \
+    %is_explicit_cluster %clock %globaltimer %smid %nsmid %envreg";
 
 /// Hashes the text of the instructions that can run, with names numbered as they appear. What only leads to a trap is
 /// left out, as a panic carries its file and line.
@@ -19,6 +20,7 @@ pub fn fingerprint(tree: &Tree, functions: &[usize], program: &Program) -> u128 
     let tuning = program.tuning;
     let shapes = [tuning.max_threads, tuning.required_block].map(|shape| shape.map(|shape| shape.to_string()));
     text.put(format_args!("{shapes:?} {:?} {:?}", tuning.min_blocks, tuning.max_registers));
+    tuning.required_cluster.into_iter().for_each(|cluster| text.put(format_args!("{cluster}")));
     for &index in functions {
         let function = &tree.functions[index];
         let body = function.body.iter().flatten().zip(0..);
@@ -83,7 +85,7 @@ impl<'t> Canonical<'t> {
     }
 
     fn name(&mut self, name: &'t str) {
-        if BUILT_IN.iter().any(|start| name.starts_with(start)) {
+        if name.starts_with(['%', 'W']) && BUILT_IN.split(' ').any(|start| name.starts_with(start)) {
             return self.put(format_args!("{name}"));
         }
         let (mark, numbers) =

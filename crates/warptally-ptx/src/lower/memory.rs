@@ -1,16 +1,17 @@
 //! Decodes loads, stores, atomics and conversions of addresses.
 
-use warptally_core::{FetchHint, Hints, Kind, L1Hint, L2Hint, Policy};
+use warptally_core::{FetchHint, Hints, Kind, L1Hint, L2Hint, Policy, Queue};
 
 use super::opcode::Opcode;
 use super::operands::elements;
 use super::{Binding, Lowered, Lowering, malformed, unsupported};
 use crate::alu::{Alu, Func, Outcomes, Ty};
+use crate::asynchronous::Ordering;
 use crate::cache_policy;
 use crate::program::{Logic, MemoryOp, Op, Reg, Source, StateSpace};
-use crate::syntax::Operand;
+use crate::syntax::{Number, Operand};
 
-const PLACES: [(&str, StateSpace); 5] = [
+pub const PLACES: [(&str, StateSpace); 5] = [
     ("global", StateSpace::Global),
     ("shared", StateSpace::Shared),
     ("shared::cta", StateSpace::Shared),
@@ -18,7 +19,7 @@ const PLACES: [(&str, StateSpace); 5] = [
     ("const", StateSpace::Constant),
 ];
 const PARAMETER: [&str; 3] = ["param", "param::entry", "param::func"];
-const SCOPES: [&str; 3] = ["cta", "gpu", "sys"];
+const SCOPES: [&str; 4] = ["cta", "cluster", "gpu", "sys"];
 
 /// Modifiers that change no traffic.
 const WITHOUT_EFFECT: [&str; 7] = ["ca", "wb", "weak", "noftz", "L1::evict_normal", "L1::evict_unchanged", "mmio"];
@@ -39,7 +40,7 @@ const L2_HINTS: [(&str, L2Hint); 4] = [
 const FETCH_HINTS: [(&str, FetchHint); 3] =
     [("L2::64B", FetchHint::Piece), ("L2::128B", FetchHint::Line), ("L2::256B", FetchHint::TwoLines)];
 
-const UPDATES: [(&str, Func); 10] = [
+pub const UPDATES: [(&str, Func); 10] = [
     ("add", Func::Add),
     ("min", Func::Min { keep_nan: false }),
     ("max", Func::Max { keep_nan: false }),
@@ -59,7 +60,6 @@ impl<'t> Lowering<'t> {
         match name {
             "ld" | "ldu" | "st" | "atom" | "red" => self.access(opcode, operands)?,
             "ldmatrix" | "stmatrix" => self.matrix(opcode, operands)?,
-            "cp" if opcode.take_any(&["bulk", "mbarrier"]).is_some() => return Ok(false),
             "cp" if opcode.take("async") => self.async_copy(opcode, operands)?,
             "cvta" | "isspacep" => self.convert_address(opcode, operands)?,
             "createpolicy" => {
@@ -79,7 +79,6 @@ impl<'t> Lowering<'t> {
                 self.cache_policies.insert(dst, policy);
                 self.copy(dst, value);
             }
-            "prefetch" if opcode.take("tensormap") => return Ok(false),
             "prefetch" => {
                 // An H100 fetches into L2 alone, whichever level is named.
                 opcode.ignore(&["L1", "L2"]);
@@ -98,7 +97,12 @@ impl<'t> Lowering<'t> {
 
     /// Reads an instruction's hints, and gives its operands without the cache policy. A policy that is not a constant
     /// is taken to be the usual one.
-    fn hints(&mut self, opcode: &mut Opcode, mut operands: &'t [Operand], hints: &mut Hints) -> Lowered<&'t [Operand]> {
+    pub(super) fn hints(
+        &mut self,
+        opcode: &mut Opcode,
+        mut operands: &'t [Operand],
+        hints: &mut Hints,
+    ) -> Lowered<&'t [Operand]> {
         opcode.ignore(&WITHOUT_EFFECT);
         *hints = Hints::of_l1(opcode.take_from(&L1_HINTS).unwrap_or(L1Hint::Normal));
         hints.l2 = opcode.take_from(&L2_HINTS).unwrap_or(hints.l2);
@@ -111,8 +115,8 @@ impl<'t> Lowering<'t> {
         Ok(operands)
     }
 
-    fn access(&mut self, opcode: &mut Opcode, operands: &'t [Operand]) -> Lowered<()> {
-        if opcode.take_any(&["async", "bulk"]).is_some() {
+    pub(super) fn access(&mut self, opcode: &mut Opcode, operands: &'t [Operand]) -> Lowered<()> {
+        if opcode.has("bulk") {
             return opcode.refuse();
         }
         let mut hints = Hints::NONE;
@@ -120,6 +124,7 @@ impl<'t> Lowering<'t> {
         let is_within_block = opcode.take_any(&SCOPES) == Some("cta");
         let is_parameter = opcode.take_any(&PARAMETER).is_some();
         let parameters = if self.current.is_kernel { StateSpace::Constant } else { StateSpace::Local };
+        let is_in_cluster = opcode.take("shared::cluster");
         let space = opcode.take_from(&PLACES).unwrap_or(if is_parameter { parameters } else { StateSpace::Generic });
         let order = opcode.take_any(&["acquire", "release", "acq_rel"]);
         let is_coherent = opcode.take_any(&["volatile", "relaxed", "cv", "wt"]).or(order).is_some();
@@ -180,6 +185,12 @@ impl<'t> Lowering<'t> {
             return malformed("constant memory and a kernel's parameters cannot be written");
         }
         src.insert(0, self.address(address, &mut access)?);
+        if is_in_cluster {
+            // Only a generic address reaches another block.
+            let (one, window) = (self.constant(1), self.constant(StateSpace::Shared.window()));
+            src[0] = self.computed(Func::MulAddWide, Ty::U32, &[src[0], one, window]);
+            access.space = StateSpace::Generic;
+        }
         if matches!(order, Some("release" | "acq_rel")) {
             self.emit(Op::Fence { invalidates_l1: false }, &[], &[]);
         }
@@ -191,7 +202,7 @@ impl<'t> Lowering<'t> {
     }
 
     /// Gives the register of an address, and puts the constant part into `access`.
-    fn address(&mut self, operand: &'t Operand, access: &mut MemoryOp) -> Lowered<Reg> {
+    pub(super) fn address(&mut self, operand: &'t Operand, access: &mut MemoryOp) -> Lowered<Reg> {
         let (name, (register, space)) = match operand {
             Operand::Element(name, index) => (name, self.element_address(name, index)?),
             Operand::Address(inner) => {
@@ -311,10 +322,16 @@ impl<'t> Lowering<'t> {
         Ok(())
     }
 
-    /// The copy happens at once, which is one of the orders that PTX allows, so waiting for it does nothing.
     fn async_copy(&mut self, opcode: &mut Opcode, operands: &'t [Operand]) -> Lowered<()> {
-        if opcode.take_any(&["commit_group", "wait_group", "wait_all"]).is_some() {
-            return Ok(());
+        if let Some(action) = opcode.take_any(&["commit_group", "wait_group", "wait_all"]) {
+            if action != "wait_group" {
+                self.emit(Op::Order(Ordering::Commit(Queue::Copies)), &[], &[]);
+            }
+            return match action {
+                "wait_group" => self.drain(Queue::Copies, false, operands),
+                "wait_all" => self.drain(Queue::Copies, false, &[Operand::Number(Number::Integer(0))]),
+                _ => Ok(()),
+            };
         }
         let policy = if opcode.take("cg") { Policy::AsyncCopyBypassL1 } else { Policy::AsyncCopy };
         opcode.ignore(&["shared", "shared::cta", "global"]);
@@ -351,7 +368,9 @@ impl<'t> Lowering<'t> {
 
     fn convert_address(&mut self, opcode: &mut Opcode, operands: &'t [Operand]) -> Lowered<()> {
         let space = opcode.take_any(&PARAMETER).map(|_| StateSpace::Constant).or_else(|| opcode.take_from(&PLACES));
-        let Some(space) = space else { return opcode.refuse() };
+        let Some(space) = space.or(opcode.take("shared::cluster").then_some(StateSpace::Shared)) else {
+            return opcode.refuse();
+        };
         let [dst, address] = opcode.operands(operands)?;
         let address = self.value(address, Ty::U64)?;
         if opcode.name == "isspacep" {

@@ -1,12 +1,14 @@
 //! Decodes one kernel and its callees: resolves every name once, and refuses by name what cannot be run.
 
 mod arithmetic;
+mod asynchronous;
 mod control;
 mod features;
 mod fingerprint;
 mod memory;
 mod opcode;
 mod operands;
+mod products;
 mod sources;
 mod tidy;
 mod variables;
@@ -14,7 +16,7 @@ mod variables;
 use rustc_hash::{FxHashMap, FxHashSet};
 use warptally_core::Site;
 
-use self::features::{CLUSTERS, Missing, Need};
+use self::features::{Missing, Need};
 use self::opcode::Opcode;
 pub use self::sources::is_library;
 use crate::alu::{Alu, Func, Ty};
@@ -240,8 +242,7 @@ impl<'t> Lowering<'t> {
     fn signature(&mut self, function: &'t Function) -> Lowered<Signature<'t>> {
         self.current.line = function.line;
         for directive in &function.other_directives {
-            let feature = if directive.contains("cluster") { CLUSTERS } else { "other directives" };
-            self.missing.note(Need::new(feature, format!(".{directive}")), function.line);
+            self.missing.note(Need::new("other directives", format!(".{directive}")), function.line);
         }
         self.current.is_kernel = function.is_entry;
         let parameter = if function.is_entry { Self::kernel_parameter } else { Self::storage };
@@ -353,6 +354,8 @@ impl<'t> Lowering<'t> {
         };
         let (mut opcode, operands) = (Opcode::new(&instruction.opcode), instruction.operands.as_slice());
         let known = self.arithmetic(&mut opcode, operands)?
+            || self.product(&mut opcode, operands)?
+            || self.asynchronous(&mut opcode, operands)?
             || self.memory(&mut opcode, operands)?
             || self.control(&mut opcode, operands)?;
         if !known {

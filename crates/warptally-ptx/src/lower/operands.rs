@@ -1,15 +1,14 @@
 //! Turns operands into registers.
 
-use super::features::CLUSTERS;
 use super::variables::element;
 use super::{Binding, Label, Lowered, Lowering, lacks, malformed};
 use crate::alu::{self, Alu, Func, Round, Ty};
 use crate::program::{Logic, Op, Reg, Source, StateSpace};
 use crate::syntax::{Number, Operand, Symbol};
 
-/// Special registers whose values depend on the hardware's timing or placement.
-const HARDWARE_REGISTERS: &str = "%clock %globaltimer %smid %nsmid %nwarpid %gridid %pm %envreg %cluster %ncluster \
-    %is_explicit_cluster %reserved_smem %aggr_smem_size %total_smem_size %current_graph_exec";
+/// The special registers that the interpreter has no value for.
+const HARDWARE_REGISTERS: &str =
+    "%nwarpid %gridid %pm %envreg %reserved_smem %aggr_smem_size %total_smem_size %current_graph_exec";
 
 /// The bits of a literal as a value of the type.
 pub fn literal(number: Number, ty: Ty) -> u64 {
@@ -77,6 +76,32 @@ impl<'t> Lowering<'t> {
             ("%laneid", None) => Source::Lane,
             ("%warpid", None) => Source::Warp,
             ("%dynamic_smem_size", None) => Source::DynamicSharedSize,
+            ("%cluster_ctarank", None) => Source::Rank,
+            ("%cluster_nctarank", None) => Source::ClusterSize(3),
+            ("%cluster_nctaid", Some(axis)) => Source::ClusterSize(axis),
+            ("%nclusterid", Some(axis)) => Source::Clusters(axis),
+            ("%cluster_ctaid" | "%clusterid", Some(axis)) => {
+                let src = [Source::Block(axis), Source::ClusterSize(axis)].map(|it| self.sourced(it, 32));
+                return Ok(self.computed(if stem == "%clusterid" { Func::Div } else { Func::Rem }, Ty::U32, &src));
+            }
+            ("%is_explicit_cluster", None) => {
+                let (is_clustered, zero) = (self.sourced(Source::IsClustered, 32), self.constant(0));
+                return Ok(self.tested(alu::Outcomes::GREATER, Ty::U32, is_clustered, zero));
+            }
+            (
+                "%clock" | "%clock_hi" | "%clock64" | "%globaltimer" | "%globaltimer_lo" | "%globaltimer_hi" | "%smid",
+                None,
+            ) => {
+                return Ok(self.sourced(Source::Unsteady(0), 64));
+            }
+            ("%nsmid", None) => Source::Unsteady(1),
+            // The halves of the workspace's address, which is null unless the launch is cooperative.
+            ("%envreg1" | "%envreg2", None) => {
+                let workspace = Source::Variable(self.program.grid_workspace(&mut self.global_count));
+                let src = [self.sourced(workspace, 64), self.sourced(Source::IsCooperative, 64), self.constant(0)];
+                let address = self.computed(Func::MulAdd, Ty::U64, &src);
+                return Ok(self.shifted_right(address, if stem == "%envreg1" { 32 } else { 0 }));
+            }
             ("WARP_SZ", None) => Source::Constant(32),
             ("%lanemask_eq", None) => return Ok(self.shifted_by_lane(1, 0)),
             ("%lanemask_lt", None) => return Ok(self.shifted_by_lane(1, -1)),
@@ -84,7 +109,7 @@ impl<'t> Lowering<'t> {
             ("%lanemask_ge", None) => return Ok(self.shifted_by_lane(-1, 0)),
             ("%lanemask_gt", None) => return Ok(self.shifted_by_lane(-2, 0)),
             _ if HARDWARE_REGISTERS.split(' ').any(|prefix| name.starts_with(prefix)) => {
-                return lacks(if name.contains("cluster") { CLUSTERS } else { "special registers" }, stem);
+                return lacks("special registers", stem);
             }
             _ => return malformed(format!("`{name}` is not declared")),
         };

@@ -138,6 +138,7 @@ fn shared_access(inst: &Inst) -> Option<&MemoryOp> {
 
 fn separates(inst: &Inst) -> bool {
     matches!(inst.op, Op::Barrier(_) | Op::Collective(Collective::Sync) | Op::Fence { .. } | Op::Call(_) | Op::Return)
+        || matches!(inst.op, Op::Mbarrier(_) | Op::Order(_) | Op::ClusterBarrier { .. })
 }
 
 fn is_plain(access: &MemoryOp) -> bool {

@@ -17,6 +17,7 @@ pub fn suspicions(program: &Program, flow: &Flow, merges: &Merges) -> Vec<Suspic
     let alone = |(at, cause)| (cause, at, vec![at]);
     let unrolled = unrolling::uneven_loops(program, flow).map(|body| (Cause::UnrolledLoop, body[0], body.to_vec()));
     let found = (unconverged(program, flow).into_iter().chain(unrolled))
+        .chain(program.expanded.iter().map(|&at| alone((at, Cause::ExpandedAccess))))
         .chain(sinking::movable_loads(program, flow).map(alone))
         .chain(merges.changeable.iter().map(|(&at, &cause)| alone((at, cause))));
     found.map(|(cause, at, code)| suspicion(program, cause, at, code)).collect()

@@ -94,7 +94,7 @@ impl<'p> Search<'p> {
             value.uses.contains(&at)
                 || match program.code[at as usize].op {
                     Op::Access(access) => !is_read_only && access.writes() && may_be_global(access.space),
-                    Op::Barrier(_) | Op::Fence { .. } => !is_read_only,
+                    Op::Barrier(_) | Op::Fence { .. } | Op::Mbarrier(_) | Op::ClusterBarrier { .. } => !is_read_only,
                     Op::Trap => true,
                     _ => false,
                 }

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering;
 
 use rustc_hash::FxHashMap;
-use warptally_core::{BlockTrace, FaultKind, Space, SyncKind, WARP_SIZE, lanes};
+use warptally_core::{BarrierId, BlockTrace, EventKind, FaultKind, Phase, Space, SyncKind, WARP_SIZE, lanes};
 
 use super::paths::Parked;
 use super::values::Value;
@@ -23,6 +23,8 @@ struct Barrier {
     waiting: u32,
     /// 0 for all that have not exited.
     expected_warps: u32,
+    /// Whether it is for only some of the block's warps, or some do not wait.
+    is_named: bool,
     voters: u32,
     ayes: u32,
 }
@@ -30,6 +32,8 @@ struct Barrier {
 #[derive(Default)]
 pub struct Barriers {
     barriers: [Barrier; BARRIERS],
+    /// How often each has opened as a named one.
+    phases: [u32; BARRIERS],
     /// One bit for each warp.
     alive: u32,
     runnable: u32,
@@ -41,7 +45,7 @@ pub struct Barriers {
 
 impl Barriers {
     pub fn start(&mut self, warps: usize) {
-        self.barriers = Default::default();
+        (self.barriers, self.phases) = Default::default();
         self.alive = u32::MAX >> (32 - warps);
         self.runnable = self.alive;
         self.excused = [0; WARP_SIZE];
@@ -95,11 +99,15 @@ impl Machine<'_> {
                 ayes += (run.value(vote).base as u32 & parked.path.mask).count_ones();
             }
         }
-        let is_whole =
-            barrier.action != BarrierAction::Arrive && matches!(expected_warps, count if count == 0 || count == warps);
-        trace.warps[index].sync(if is_whole { SyncKind::Block } else { SyncKind::Fence });
+        let is_named = expected_warps != 0 && (expected_warps != warps || bound.plan.has_arrivals);
+        if is_named {
+            self.note(index, number, EventKind::Arrive, trace);
+        } else {
+            trace.warps[index].sync(SyncKind::Block);
+        }
 
         let state = &mut self.barriers.barriers[number];
+        state.is_named = is_named;
         (state.arrivals, state.expected_warps) = (state.arrivals + 1, expected_warps);
         (state.voters, state.ayes) = (state.voters + voters, state.ayes + ayes);
         if barrier.action == BarrierAction::Arrive {
@@ -133,8 +141,23 @@ impl Machine<'_> {
         }
         self.barriers.barriers[number] = Barrier::default();
         self.barriers.runnable |= state.waiting;
-        lanes(state.waiting).for_each(|index| self.wake(index, state, trace));
+        for index in lanes(state.waiting) {
+            if state.is_named {
+                self.note(index, number, EventKind::Wait, trace);
+            }
+            self.wake(index, state, trace);
+        }
+        self.barriers.phases[number] += u32::from(state.is_named);
         Ok(())
+    }
+
+    /// The event of a warp that is parked at a named barrier.
+    fn note(&mut self, index: usize, number: usize, kind: fn(Phase) -> EventKind, trace: &mut BlockTrace) {
+        let rank = if self.block.bound.cluster.count() > 1 { self.private.member as u8 } else { 0 };
+        let phase =
+            Phase { barrier: BarrierId::Named { rank, number: number as u8 }, number: self.barriers.phases[number] };
+        let mut run = self.warp(index, trace);
+        run.event(run.warp.paths.parked[0].path.at - 1, run.warp.paths.alive, kind(phase));
     }
 
     fn wake(&mut self, index: usize, state: Barrier, trace: &mut BlockTrace) {

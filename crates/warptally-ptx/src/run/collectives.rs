@@ -192,6 +192,10 @@ fn outcome(collective: Collective, lane: usize, members: u32, votes: u32, operan
             (lanes(members).map(|other| values[other]).reduce(|a, b| alu.apply([a, b, 0, 0])).unwrap_or(0), false)
         }
         Collective::Elect => (members.trailing_zeros().into(), members.trailing_zeros() as usize == lane),
+        Collective::Transpose => {
+            let half = |row: usize| values[4 * row + lane / 8] >> (lane / 4 % 2 * 16) & 0xFFFF;
+            (half(lane % 4 * 2) | half(lane % 4 * 2 + 1) << 16, false)
+        }
         Collective::Shuffle(shuffle) => {
             let (own, distance, bound) = (lane as i32, distances[lane] as i32 & 31, bounds[lane] as i32);
             let segment = bound >> 8 & 31;

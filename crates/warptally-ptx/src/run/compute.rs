@@ -25,6 +25,12 @@ impl Run<'_, '_> {
                 let kinds = [SyncKind::Fence].into_iter().chain(invalidates_l1.then_some(SyncKind::InvalidateL1));
                 kinds.for_each(|kind| self.trace.warps[self.index].sync(kind));
             }
+            Op::Product(ref product) => self.product(index, product, mask)?,
+            Op::ReadsProduct => self.check_accumulators(index, mask)?,
+            Op::Bulk(ref copy) => self.bulk(index, copy, mask)?,
+            Op::Mbarrier(action) => self.mbarrier(index, action, mask)?,
+            Op::Order(ordering) => self.order(index, ordering, mask),
+            Op::ClusterBarrier { .. } => self.arrive_in_cluster(index, mask),
             Op::ActiveMask => self.set(inst.dst[0], Value::uniform(mask.into()), mask, keeps),
             Op::Convergence(convergence) => self.converge(index, convergence, mask, keeps),
             Op::Save | Op::Restore => self.save_or_restore(index, mask),

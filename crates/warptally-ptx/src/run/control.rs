@@ -60,6 +60,12 @@ impl Run<'_, '_> {
                 let name = &self.block.bound.program().missing_functions[function as usize];
                 halt(FaultKind::Unsupported, at, mask, format!("a call of `{name}`, whose code is not in the module"))
             }
+            _ if self.block.bound.program().grid_workspace.is_some()
+                && !self.block.bound.launch.grouping.is_cooperative =>
+            {
+                let detail = "`trap`, in a kernel that synchronises its grid; give the case `cooperative = true`";
+                halt(FaultKind::Trap, at, mask, detail.into())
+            }
             _ => halt(
                 FaultKind::Trap,
                 at,
@@ -78,6 +84,8 @@ impl Run<'_, '_> {
         match self.plan.insts[index].op {
             _ if step.code == Code::Wait => return Ok(self.pass(Path { at: step.at, mask, scope })),
             _ if active == 0 => return Ok(Next::Step),
+            Op::Mbarrier(_) => return self.test_mbarrier(index, Path { at: step.at, mask, scope }, active),
+            Op::ClusterBarrier { .. } => return self.wait_for_cluster(Path { at: step.at, mask, scope }, active),
             Op::Call(entry) => {
                 if paths.call_depth(scope) == limits::CALL_DEPTH {
                     let detail = format!("calls are nested past the limit of {}", limits::CALL_DEPTH);
@@ -165,6 +173,9 @@ impl Run<'_, '_> {
         if spin.futile >= FUTILE_TURNS || spin.passes.is_multiple_of(PASSES_PER_TURN * TURNS_OF_PATIENCE) {
             spin.futile = 0;
             _ = self.warp.paths.release_waiting_for(path.scope) || self.release_converging();
+        }
+        if !is_futile {
+            self.note_progress();
         }
         self.warp.paths.ready.insert(0, path);
         Next::OtherWarp

@@ -175,14 +175,20 @@ impl Run<'_, '_> {
     /// Counts a run of instructions, whether or not steps were made for them.
     #[inline(always)]
     fn count<const IS_WATCHED: bool>(&mut self, from: At, until: At, mask: u32) {
-        let (from, until) = (self.plan.tally[from as usize], self.plan.tally[until as usize]);
-        let lanes = if mask == u32::MAX { 32 } else { mask.count_ones() };
-        for (kind, times) in [1, lanes, lanes, lanes].into_iter().enumerate() {
-            let count = u64::from(until[kind].wrapping_sub(from[kind])) * u64::from(times);
-            self.block.tally[kind] += count;
-            if IS_WATCHED {
-                self.warp.watch.tally[kind] += count;
+        let (plan, lanes) = (self.plan, if mask == u32::MAX { 32 } else { mask.count_ones() });
+        let mut add = |sums: &[[u32; 4]], first: usize, times: [u32; 4]| {
+            let (from, until) = (sums[from as usize], sums[until as usize]);
+            for (kind, times) in times.into_iter().enumerate() {
+                let count = u64::from(until[kind].wrapping_sub(from[kind])) * u64::from(times);
+                self.block.tally[first + kind] += count;
+                if IS_WATCHED {
+                    self.warp.watch.tally[first + kind] += count;
+                }
             }
+        };
+        add(&plan.tally, 0, [1, lanes, lanes, lanes]);
+        if !plan.tensor_tally.is_empty() {
+            add(&plan.tensor_tally, 4, [lanes; 4]);
         }
     }
 
@@ -280,7 +286,7 @@ impl Run<'_, '_> {
     #[inline(always)]
     fn shared(&mut self, index: usize, step: &Step, mask: u32) -> bool {
         let address = self.value(step.a);
-        let base = address.base.wrapping_add(step.immediate) as u32;
+        let base = address.base.wrapping_add(step.immediate) as u32 & self.private.offset_mask;
         let min = base.wrapping_add(self.block.patterns.extents[address.form as usize].min as u32);
         let address = Value { base: base.into(), ..address };
         let lacks_storage = step.computes && self.private.shared.is_empty();

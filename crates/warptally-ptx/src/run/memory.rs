@@ -1,7 +1,8 @@
 //! Accesses of any shape and in any space: checks each lane, and says what is wrong with the one that fails.
 
-use warptally_core::{FaultKind, Kind, Policy, SiteId, Space, WARP_SIZE, buffer_address, lanes, locate};
+use warptally_core::{FaultKind, Kind, Policy, RANK_SHIFT, SiteId, Space, WARP_SIZE, buffer_address, lanes, locate};
 
+use super::cluster::SharedPlace;
 use super::{Outcome, Run, halt};
 use crate::alu::vector::{Lanes, with_avx2};
 use crate::limits;
@@ -16,24 +17,36 @@ impl Run<'_, '_> {
         let inst = &self.plan.insts[index];
         let Op::Access(access) = &inst.op else { return Ok(()) };
         let mut addresses = *self.operands(&inst.src[..1]).0[0];
-        let significant =
-            if matches!(access.space, StateSpace::Global | StateSpace::Generic) { u64::MAX } else { u32::MAX.into() };
+        let significant = match access.space {
+            StateSpace::Global | StateSpace::Generic => u64::MAX,
+            StateSpace::Shared => self.private.offset_mask.into(),
+            _ => u32::MAX.into(),
+        };
         addresses.iter_mut().for_each(|address| *address = address.wrapping_add_signed(access.offset) & significant);
         if access.policy == Policy::Prefetch {
             self.prefetch(index, &addresses, mask);
             return Ok(());
         } else if access.space != StateSpace::Generic {
-            return self.access_in(index, access, access.space, &addresses, mask, false);
+            return self.access_in(index, access, (access.space, self.private.member), &addresses, mask, false);
         }
         let mut left = mask;
         while let Some(first) = lanes(left).next() {
-            let space = StateSpace::of_generic(addresses[first]);
-            let here = lanes(left)
-                .filter(|&lane| StateSpace::of_generic(addresses[lane]) == space)
-                .fold(0, |all, lane| all | 1 << lane);
-            let reserved = if space == StateSpace::Shared { self.block.bound.program().reserved_shared() } else { 0 };
-            let within = addresses.map(|address| address.wrapping_sub(space.window() + reserved));
-            self.access_in(index, access, space, &within, here, left != mask)?;
+            let place = |lane: usize| match StateSpace::of_generic(addresses[lane]) {
+                StateSpace::Shared => (StateSpace::Shared, self.owner(addresses[lane] as u32).member),
+                space => (space, self.private.member),
+            };
+            let (space, member) = place(first);
+            let here = lanes(left).filter(|&lane| place(lane) == (space, member)).fold(0, |all, lane| all | 1 << lane);
+            self.check_rank(self.plan.steps[index].at, first, member)?;
+            let start = match space {
+                StateSpace::Shared => {
+                    self.block.bound.program().reserved_shared()
+                        + u64::from(self.cluster_address(SharedPlace { member, offset: 0 }))
+                }
+                _ => 0,
+            };
+            let within = addresses.map(|address| address.wrapping_sub(space.window() + start));
+            self.access_in(index, access, (space, member), &within, here, left != mask)?;
             left &= !here;
         }
         Ok(())
@@ -52,12 +65,12 @@ impl Run<'_, '_> {
         }
     }
 
-    /// `follows` says that other lanes have already been given their results.
+    /// `member` is the block whose memory it is. `follows` says that other lanes have already been given their results.
     fn access_in(
         &mut self,
         index: usize,
         access: &MemoryOp,
-        space: StateSpace,
+        (space, member): (StateSpace, usize),
         addresses: &Lanes,
         mask: u32,
         follows: bool,
@@ -100,18 +113,25 @@ impl Run<'_, '_> {
 
         let traced = match space {
             StateSpace::Constant => None,
+            StateSpace::Shared if member != self.private.member => Some(Space::Cluster),
             StateSpace::Shared => Some(Space::Shared),
             StateSpace::Local => Some(Space::Local),
             _ => Some(Space::Global),
         };
         if let (Some(traced), true) = (traced, step.traced && addressing != 0) {
-            self.trace.push_lanes(
-                self.index,
-                SiteId(step.at),
-                warptally_core::Op { space: traced, ..step.op },
-                addressing,
-                addresses,
-            );
+            let op = warptally_core::Op { space: traced, ..step.op };
+            let remote = (traced == Space::Cluster).then(|| addresses.map(|it| it | (member as u64) << RANK_SHIFT));
+            self.trace.push_lanes(self.index, SiteId(step.at), op, addressing, remote.as_ref().unwrap_or(addresses));
+        }
+        if space == StateSpace::Shared && self.plan.omits_values && (step.computes || step.omits) {
+            for lane in lanes(addressing) {
+                let (offset, bytes) = (addresses[lane] as u32, access.width.into());
+                if access.reads() && step.computes {
+                    self.check_not_omitted(step.at, lane, member, offset, bytes)?;
+                } else {
+                    self.mark_omitted(member, offset, bytes, step.omits);
+                }
+            }
         }
         if !step.computes {
             return Ok(());
@@ -119,12 +139,12 @@ impl Run<'_, '_> {
         let (bound, private) = (self.block.bound, self.private);
         let keeps = follows || self.keeps_others(index, mask);
         let (words, stride) = match space {
-            StateSpace::Shared => (&private.shared[..], 0),
+            StateSpace::Shared => (&private.common.shared[member][..], 0),
             StateSpace::Local => (&private.local[..], private.local_stride),
             StateSpace::Constant => (&private.constants[..], 0),
             StateSpace::Global | StateSpace::Generic => {
                 if bound.has_sparse_buffers {
-                    self.reach_pages(step.at, addresses, addressing)?;
+                    lanes(addressing).try_for_each(|lane| self.reach_page(step.at, lane, addresses[lane]))?;
                 }
                 let anywhere = |lane: usize| {
                     let (buffer, offset) = locate(addresses[lane]);
@@ -166,10 +186,9 @@ impl Run<'_, '_> {
         Ok(())
     }
 
-    fn reach_pages(&self, at: u32, addresses: &Lanes, mask: u32) -> Outcome<()> {
-        for lane in lanes(mask) {
-            let (buffer, offset) = locate(addresses[lane]);
-            let Some(pages) = self.block.bound.raw(buffer).1 else { continue };
+    pub(super) fn reach_page(&self, at: u32, lane: usize, address: u64) -> Outcome<()> {
+        let (buffer, offset) = locate(address);
+        if let Some(pages) = self.block.bound.raw(buffer).1 {
             pages.reach(offset as u64);
             if pages.bytes() > limits::TOUCHED_BYTES {
                 let (name, limit) =

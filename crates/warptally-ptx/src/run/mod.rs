@@ -1,24 +1,34 @@
 //! Runs blocks: each warp in turn, until it exits, waits at a barrier or yields.
 
 mod barriers;
+mod bulk;
+mod cluster;
 mod collectives;
 mod compute;
 mod control;
 mod drift;
 mod inner;
 mod memory;
+mod omitted;
 mod paths;
+mod product;
 mod skipping;
+mod tiles;
 mod transfer;
 mod values;
+mod waits;
 
 use std::cell::Cell;
+use std::rc::Rc;
 
-use warptally_core::{BlockTrace, Dim3, Fault, FaultKind, Flops, WARP_SIZE, Worker};
+use warptally_core::{BlockTrace, Dim3, Fault, FaultKind, Flops, RANK_SHIFT, WARP_SIZE};
 
 use self::barriers::Barriers;
+pub use self::cluster::Cluster;
+use self::cluster::Common;
+pub use self::omitted::NEEDS_OMITTED;
 use self::paths::{NO_SCOPE, Paths, ScopeId};
-use self::values::{EXPANDED, Memo, Patterns, Value};
+use self::values::{EXPANDED, Memo, Patterns, UNIFORM, Value};
 use crate::alu::vector::Lanes;
 use crate::analysis::Targets;
 use crate::bind::{Bound, along};
@@ -26,14 +36,18 @@ use crate::limits::UNSKIPPED_WORK;
 use crate::plan::{ALL_ONES, BLOCK_INDEX, ONE, Plan};
 use crate::program::{At, Source, StateSpace};
 
-/// One host thread's state.
-pub struct Machine<'a> {
+/// One block's state.
+struct Machine<'a> {
     block: Block<'a>,
     private: Private,
     warps: Vec<Warp>,
     barriers: Barriers,
+    /// The warp whose turn is next, if it can run.
+    turn: usize,
     is_prepared: bool,
 }
+
+type Tally = [u64; 1 + Flops::KINDS];
 
 /// What the warps of a block have in common.
 struct Block<'a> {
@@ -41,8 +55,8 @@ struct Block<'a> {
     patterns: Patterns,
     /// One for each step.
     memos: Vec<Memo>,
-    /// Warp instructions, then half, single and double flops.
-    tally: [u64; 4],
+    /// Warp instructions, then the flops of each kind.
+    tally: Tally,
     /// The part of those instructions that was skipped in the middle of loops.
     skipped: u64,
     /// The work at which the limits are next looked at.
@@ -52,6 +66,8 @@ struct Block<'a> {
     /// Counts the compare-and-swaps that succeeded, each a sign that a waiting loop got somewhere.
     swaps: u64,
     scratch: Box<[Lanes; 5]>,
+    products: product::Products,
+    copies: bulk::Copies,
 }
 
 impl Block<'_> {
@@ -64,8 +80,13 @@ impl Block<'_> {
 
 /// The memory that no other worker sees.
 struct Private {
+    common: Rc<Common>,
+    /// The block's place among those that run together. In a cluster, that is its rank.
+    member: usize,
+    /// The bits of a shared address that are not the rank.
+    offset_mask: u32,
     /// Empty if no data moves through it.
-    shared: Vec<Cell<u32>>,
+    shared: Rc<[Cell<u32>]>,
     /// Likewise. Each thread has `local_stride` bytes of it.
     local: Vec<Cell<u32>>,
     local_stride: usize,
@@ -83,6 +104,8 @@ struct Warp {
     /// Of the path that runs, or ran last.
     scope: ScopeId,
     spin: control::Spin,
+    patience: waits::Patience,
+    under_way: product::UnderWay,
     watch: skipping::Watch,
     /// The lanes that a block starts with.
     threads: u32,
@@ -125,17 +148,17 @@ fn halt<T>(kind: FaultKind, at: At, mask: u32, detail: String) -> Outcome<T> {
 }
 
 impl<'a> Machine<'a> {
-    pub fn new(bound: &'a Bound<'a>) -> Self {
+    fn new(bound: &'a Bound<'a>, common: Rc<Common>, member: usize) -> Self {
         let plan = &bound.plan;
-        let storage = |space, bytes: usize| {
-            let is_touched = plan.touched & Targets::all_in(space) != 0;
-            vec![Cell::new(0); if is_touched { bytes.next_multiple_of(16) / 4 } else { 0 }]
-        };
+        let has_local = plan.touched & Targets::all_in(StateSpace::Local) != 0;
         let (threads, local_stride) =
             (bound.launch.block.count() as usize, bound.local_bytes.next_multiple_of(16) as usize);
         let private = Private {
-            shared: storage(StateSpace::Shared, bound.shared_bytes as usize),
-            local: storage(StateSpace::Local, local_stride * threads),
+            shared: common.shared[member].clone(),
+            common,
+            member,
+            offset_mask: if bound.cluster.count() > 1 { (1 << RANK_SHIFT) - 1 } else { u32::MAX },
+            local: vec![Cell::new(0); if has_local { local_stride * threads / 4 } else { 0 }],
             local_stride,
             constants: bound.constants.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word).into()).collect(),
         };
@@ -150,14 +173,16 @@ impl<'a> Machine<'a> {
             bound,
             patterns: Patterns::new(),
             memos: Vec::new(),
-            tally: [0; 4],
+            tally: Tally::default(),
             skipped: 0,
             next_check: 0,
             last_progress: 0,
             swaps: 0,
             scratch: Box::new([[0; WARP_SIZE]; 5]),
+            products: Default::default(),
+            copies: Default::default(),
         };
-        Self { block, private, warps: warps.collect(), barriers: Barriers::default(), is_prepared: false }
+        Self { block, private, warps: warps.collect(), barriers: Barriers::default(), turn: 0, is_prepared: false }
     }
 
     fn warp<'r>(&'r mut self, index: usize, trace: &'r mut BlockTrace) -> Run<'r, 'a> {
@@ -175,14 +200,26 @@ impl<'a> Machine<'a> {
         self.is_prepared = true;
     }
 
-    fn start(&mut self, position: Dim3, may_skip: bool) {
+    /// The lanes that each warp starts with.
+    fn threads(&self) -> impl Iterator<Item = u32> {
+        self.warps.iter().map(|warp| warp.threads)
+    }
+
+    fn start(&mut self, position: Dim3, may_skip: bool, trace: &mut BlockTrace) {
+        trace.reset(self.warps.len());
+        if !self.is_prepared || self.block.patterns.is_crowded() {
+            self.prepare(trace);
+        }
         let block = &mut self.block;
+        block.products.operands.clear();
         block.skipped = 0;
         let first_attempt = if may_skip { UNSKIPPED_WORK * self.warps.len() as u64 } else { u64::MAX };
         block.patterns.block += 1;
-        (block.tally, block.next_check, block.last_progress, block.swaps) = ([0; 4], control::CHECK_INTERVAL, 0, 0);
+        (block.tally, block.next_check, block.last_progress, block.swaps) =
+            (Tally::default(), control::CHECK_INTERVAL, 0, 0);
         // What a kernel reads before it writes must not depend on the blocks that this worker ran before.
-        self.private.shared.fill(Cell::new(0));
+        self.private.shared.iter().for_each(|word| word.set(0));
+        self.private.common.omitted[self.private.member].iter().for_each(|word| word.set(false));
         self.private.local.fill(Cell::new(0));
         let position = [position.x, position.y, position.z].map(|index| Value::uniform(index.into()));
         for warp in &mut self.warps {
@@ -190,24 +227,41 @@ impl<'a> Machine<'a> {
             warp.values[BLOCK_INDEX as usize..][..3].copy_from_slice(&position);
             warp.saved.iter_mut().for_each(Vec::clear);
             warp.paths.start(warp.threads);
-            warp.spin = control::Spin::default();
+            (warp.spin, warp.patience, warp.under_way) = Default::default();
             warp.watch.start(first_attempt);
         }
         self.barriers.start(self.warps.len());
+        self.turn = 0;
     }
 
-    /// Gives the warp along with any fault.
-    fn run_warps(&mut self, trace: &mut BlockTrace) -> Result<(), (usize, Box<Halt>)> {
-        let mut index = 0;
-        while let Some(next) = self.barriers.next_runnable(index) {
-            index = next + 1;
-            match self.warp(next, trace).run().map_err(|halt| (next, halt))? {
+    /// Gives about every warp a turn, and says whether the block goes on. Gives the warp along with any fault.
+    fn run_round(&mut self, trace: &mut BlockTrace) -> Result<bool, (usize, Box<Halt>)> {
+        for _ in 0..=self.warps.len() {
+            let Some(next) = self.barriers.next_runnable(self.turn) else {
+                return self.check_for_deadlock().map(|()| false);
+            };
+            self.turn = next + 1;
+            let mut run = self.warp(next, trace);
+            let stop = run.run().map_err(|halt| (next, halt))?;
+            if stop != Stop::Yielded {
+                run.note_progress();
+            }
+            if run.plan.has_cluster_barrier {
+                run.private.common.barrier.borrow_mut().update(run.warp_in_cluster(), run.warp.paths.alive, 0);
+            }
+            match stop {
                 Stop::Exited => self.exited(next, trace)?,
                 Stop::Barrier => self.arrive(next, trace)?,
                 Stop::Yielded => {}
             }
         }
-        self.check_for_deadlock()
+        Ok(true)
+    }
+
+    fn finish(&self, trace: &mut BlockTrace) {
+        trace.finish();
+        let [work, flops @ ..] = self.block.tally;
+        (trace.work, trace.skipped, trace.flops) = (work, self.block.skipped, Flops::of_counts(flops));
     }
 
     #[cold]
@@ -221,30 +275,6 @@ impl<'a> Machine<'a> {
     }
 }
 
-impl Worker for Machine<'_> {
-    fn run_block(&mut self, block: Dim3, trace: &mut BlockTrace) -> Result<(), Fault> {
-        let has_loops = !self.block.bound.plan.latches.is_empty();
-        let mut run = |may_skip| {
-            trace.reset(self.warps.len());
-            if !self.is_prepared || self.block.patterns.is_crowded() {
-                self.prepare(trace);
-            }
-            self.start(block, may_skip);
-            (self.run_warps(trace), self.block.skipped)
-        };
-        let outcome = match run(has_loops) {
-            // Warps that skipped are out of step with each other, which a fault at a barrier may be due to.
-            (Err((_, halt)), 1..) if halt.kind == FaultKind::DivergentBarrier => run(false).0,
-            (outcome, _) => outcome,
-        };
-        trace.finish();
-        let [work, half, single, double] = self.block.tally;
-        (trace.work, trace.skipped, trace.flops) =
-            (work, self.block.skipped, Flops { half, single, double, ..Flops::default() });
-        outcome.map_err(|(index, halt)| self.fault(block, index, *halt))
-    }
-}
-
 impl Run<'_, '_> {
     fn prologue(&mut self) {
         let (bound, plan) = (self.block.bound, self.plan);
@@ -252,7 +282,18 @@ impl Run<'_, '_> {
         values.fill(Value::default());
         (values[ALL_ONES as usize], values[ONE as usize]) = (Value::uniform(u64::MAX), Value::uniform(1));
         for &(slot, source) in &plan.sources {
-            values[slot as usize] = bound.uniform(source).map(Value::uniform).unwrap_or_else(|| {
+            // As on the GPU, the address of a block's own shared memory has its rank.
+            let rank = if bound.cluster.count() > 1 { self.private.member as u64 } else { 0 };
+            let uniform = match source {
+                Source::Rank => Some(rank),
+                Source::Variable(index) if bound.program().variables[index as usize].space == StateSpace::Shared => {
+                    bound
+                        .uniform(source)
+                        .map(|offset| offset + (rank << RANK_SHIFT) * u64::from(!bound.kernel.is_machine_code()))
+                }
+                _ => bound.uniform(source),
+            };
+            values[slot as usize] = uniform.map(Value::uniform).unwrap_or_else(|| {
                 let thread = |lane| bound.launch.block.position((self.index * WARP_SIZE + lane) as u64);
                 let lanes = &mut lanes[slot as usize];
                 *lanes = std::array::from_fn(|lane| match source {

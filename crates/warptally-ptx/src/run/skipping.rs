@@ -6,9 +6,9 @@
 
 use warptally_core::{Policy, TracePosition, WARP_SIZE, lanes};
 
-use super::Run;
 use super::drift::{self, Moving};
 use super::values::{EXPANDED, UNIFORM, Value};
+use super::{Run, Tally};
 use crate::alu::vector::Lanes;
 use crate::limits::SKIPPED_WORK;
 use crate::plan::{Code, Plan, Slot};
@@ -31,7 +31,7 @@ pub struct Watch {
     /// The lanes of the expanded values among those of `steps` and [`Attempt::states`], whose `base` is an index here.
     expanded: Vec<Lanes>,
     /// Warp instructions and flops, as in the block's tally.
-    pub tally: [u64; 4],
+    pub tally: Tally,
 }
 
 struct Attempt {
@@ -49,7 +49,7 @@ struct State {
     variables: Vec<Value>,
     mask: u32,
     steps: usize,
-    tally: [u64; 4],
+    tally: Tally,
     trace: TracePosition,
 }
 
@@ -176,7 +176,8 @@ impl Run<'_, '_> {
                 Value { base, .. } => add(base),
             }
         }
-        (0..4).for_each(|kind| self.block.tally[kind] += periods * (third.tally[kind] - second.tally[kind]));
+        (0..third.tally.len())
+            .for_each(|kind| self.block.tally[kind] += periods * (third.tally[kind] - second.tally[kind]));
         self.block.skipped += periods * work;
         Some(periods * work)
     }
@@ -232,11 +233,12 @@ fn can_repeat(plan: &Plan, index: usize) -> bool {
     match inst.op {
         _ if step.code == Code::Wait => false,
         // Its lanes drop out where another access would fault.
-        Op::Access(access) if access.policy == Policy::Prefetch => false,
+        Op::Access(access) if access.policy == Policy::Prefetch || step.omits => false,
         Op::Access(access) => !step.computes || !access.writes() && !access.polls(),
         // The warp gets ahead of the others, which is harmless only if none waits for what another computes.
         Op::Barrier(barrier) => barrier.action == BarrierAction::Wait && !plan.warps_interact,
         Op::Call(_) | Op::Return | Op::Save | Op::Restore => false,
+        Op::Product(_) | Op::Bulk(_) | Op::Mbarrier(_) | Op::ClusterBarrier { .. } => false,
         _ => inst.src.len() <= 4,
     }
 }

@@ -74,9 +74,7 @@ impl<'l> ModuleData<'l> {
         };
         (program.tuning.max_threads, program.tuning.required_block) =
             (shape("EIATTR_MAX_THREADS"), shape("EIATTR_REQNTID"));
-        if info.attributes("EIATTR_CTA_PER_CLUSTER").next().is_some() {
-            return Err((info.line, Refusal::Unsupported("clusters".into())));
-        }
+        program.tuning.required_cluster = shape("EIATTR_CTA_PER_CLUSTER");
 
         let bank = info.attributes("EIATTR_PARAM_CBANK").next();
         let parameters = bank.map_or((0, 0), |at| (info.number(at + 4, 2), info.number(at + 6, 2)));
@@ -112,6 +110,10 @@ impl<'l> ModuleData<'l> {
         let constants = self.bank_starts.contains_key(&CONSTANTS).then_some(&self.constants);
         let globals = (self.global_count > 0).then_some(&self.globals[0]);
         [&self.tables].into_iter().chain(constants).chain(globals).map(|data| data.bytes(0, data.size))
+    }
+
+    pub fn grid_workspace(&mut self) -> u32 {
+        self.program.grid_workspace(&mut self.global_count)
     }
 
     /// Gives a bank its place in constant memory, if it has none yet.

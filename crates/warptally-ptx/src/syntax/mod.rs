@@ -44,7 +44,7 @@ pub struct Function {
     pub returns: Vec<Declaration>,
     pub parameters: Vec<Declaration>,
     pub tuning: Tuning,
-    /// Directives that change how the kernel is launched, such as `.reqnctapercluster`.
+    /// Directives that change how the kernel is launched, such as `.blocksareclusters`.
     pub other_directives: Vec<String>,
     pub body: Option<Vec<Statement>>,
 }
@@ -53,6 +53,7 @@ pub struct Function {
 pub struct Tuning {
     pub max_threads: Option<Dim3>,
     pub required_block: Option<Dim3>,
+    pub required_cluster: Option<Dim3>,
     pub min_blocks: Option<u32>,
     pub max_registers: Option<u32>,
 }

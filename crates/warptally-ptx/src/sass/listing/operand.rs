@@ -20,7 +20,7 @@ impl Register {
     pub const BARRIER_TRUTH: Self = Self(354);
     pub const COUNT: usize = 355;
 
-    fn parse(text: &str) -> Option<Self> {
+    pub fn parse(text: &str) -> Option<Self> {
         let mut first = 0;
         FILES.into_iter().find_map(|(prefix, size, fixed)| {
             first += size;

@@ -3,15 +3,15 @@
 use super::Lowering;
 use super::operands::Cursor;
 use crate::alu::{Func, Outcomes, Ty};
-use crate::program::{At, Barrier, BarrierAction, Collective, Convergence, Inst, Logic, Op, Reg, StateSpace};
+use crate::program::{At, Barrier, BarrierAction, Collective, Convergence, Inst, Logic, MemoryOp, Op, Reg, StateSpace};
 use crate::sass::listing::{Code, Register};
 use crate::sass::{Lowered, unsupported};
 
-/// These affect timing alone, or wait for what the interpreter has done at once.
+/// These affect timing alone.
 const TIMING: [&str; 11] = [
     "NOP",
     "DEPBAR",
-    "LDGDEPBAR",
+    "UTMACCTL",
     "ERRBAR",
     "CGAERRBAR",
     "NANOSLEEP",
@@ -22,6 +22,8 @@ const TIMING: [&str; 11] = [
     "ENDCOLLECTIVE",
 ];
 
+const FIRST_ARGUMENT: Register = Register(4);
+
 pub fn is_jump(name: &str) -> bool {
     matches!(name, "BRA" | "BRX" | "BRXU" | "CALL" | "RET")
 }
@@ -29,10 +31,7 @@ pub fn is_jump(name: &str) -> bool {
 /// What an opcode that cannot be run is for.
 pub fn feature(name: &str) -> String {
     let feature = match name {
-        _ if name.ends_with("MMA") || name == "WARPGROUP" => "tensor-core products",
-        _ if name.starts_with("UTMA") || name.starts_with("UBLK") => "bulk copies",
-        "SYNCS" | "ARRIVES" => "mbarriers",
-        "UCGABAR_ARV" | "UCGABAR_WAIT" | "STAS" | "REDAS" => "clusters",
+        "BMMA" | "BGMMA" => "products of 1-bit integers",
         "TEX" | "TLD" | "TLD4" | "TXD" | "TXQ" | "TMML" | "SULD" | "SUST" | "SURED" | "SUATOM" => {
             "textures and surfaces"
         }
@@ -59,7 +58,7 @@ impl<'l> Lowering<'_, 'l> {
                 cursor.ignore_all();
                 self.emit(Op::Trap, &[], &[]);
             }
-            // Only a call of the driver's uses it, and none of those returns here.
+            // Only a call of the driver's uses it.
             "LEPC" => {
                 let (dst, address) = (cursor.register()?, self.ssa.constant(Code::address(cursor.at)));
                 cursor.ignore_all();
@@ -114,6 +113,10 @@ impl<'l> Lowering<'_, 'l> {
             let also = self.condition(cursor)?;
             taken = self.ssa.logic(Logic::And, taken, also);
         }
+        if cursor.take("ANY") {
+            self.guard = None;
+            [taken] = self.collective(Collective::Any, [1], &[taken]);
+        }
         if let Some(is_diverged) = cursor.take_from(&[("DIV", true), ("CONV", false)]) {
             let named = if cursor.left().len() > 1 { self.word(cursor)? } else { self.ssa.constant(u32::MAX.into()) };
             let missing = self.missing_lanes(taken);
@@ -165,6 +168,10 @@ impl<'l> Lowering<'_, 'l> {
         let index = self.ssa.known(address).and_then(|address| address.checked_sub(StateSpace::FUNCTIONS));
         match index.and_then(|index| Some((index, self.module.program.missing_functions.get(index as usize)?))) {
             Some((_, name)) if name == "__assertfail" => self.emit(Op::Trap, &[], &[]),
+            Some((_, name)) if name == "vprintf" => {
+                let (format, byte) = (self.read_pair(FIRST_ARGUMENT), self.ssa.fresh(32));
+                self.emit(Op::Access(MemoryOp::print()), &[byte], &[format]);
+            }
             Some((index, _)) => self.emit(Op::Refuse(index as u32), &[], &[]),
             None => return unsupported("a call of code outside the kernel"),
         }

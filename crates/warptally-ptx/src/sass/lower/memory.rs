@@ -19,7 +19,7 @@ const L1_HINTS: [(&str, L1Hint); 4] =
 const FETCH_HINTS: [(&str, FetchHint); 2] = [("LTC128B", FetchHint::Line), ("LTC256B", FetchHint::TwoLines)];
 const SCOPES: [&str; 5] = ["STRONG", "CTA", "SM", "GPU", "SYS"];
 
-const UPDATES: [(&str, Func); 10] = [
+pub const UPDATES: [(&str, Func); 10] = [
     ("ADD", Func::Add),
     ("MIN", Func::Min { keep_nan: false }),
     ("MAX", Func::Max { keep_nan: false }),
@@ -160,7 +160,7 @@ impl<'l> Lowering<'_, 'l> {
         Ok(value)
     }
 
-    fn split_address(&mut self, address: Address, is_wide: bool) -> (Reg, i64) {
+    pub(super) fn split_address(&mut self, address: Address, is_wide: bool) -> (Reg, i64) {
         let ty = if is_wide { Ty::U64 } else { Ty::U32 };
         let mut read = |register: Option<Register>, is_narrow: bool| match register {
             None => self.ssa.constant(0),
@@ -219,7 +219,7 @@ impl<'l> Lowering<'_, 'l> {
 
     fn query_space(&mut self, cursor: &mut Cursor<'l>) -> Lowered<()> {
         use StateSpace::*;
-        // With no clusters, distributed shared memory is the block's own.
+        // Distributed shared memory lies in the same window.
         let space = cursor.take_from(&[("G", Global), ("S", Shared), ("D", Shared), ("L", Local)]);
         let (Some(space), dst, true) = (space, cursor.predicate()?, cursor.register()?.is_fixed()) else {
             return cursor.refuse();
@@ -299,7 +299,6 @@ impl<'l> Lowering<'_, 'l> {
         self.ssa.compare_with(Outcomes::EQUAL, Ty::U32, before, 0)
     }
 
-    /// The copy happens at once, as in PTX.
     fn asynchronous_copy(&mut self, cursor: &mut Cursor<'l>, hints: Hints) -> Lowered<()> {
         let policy = if cursor.take("BYPASS") { Policy::AsyncCopyBypassL1 } else { Policy::AsyncCopy };
         let size = size(cursor);

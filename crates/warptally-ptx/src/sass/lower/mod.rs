@@ -1,11 +1,13 @@
 //! Gives each instruction its meaning, block by block, and keeps track of the value in each register.
 
+mod asynchronous;
 mod control;
 mod convert;
 mod float;
 mod integer;
 mod memory;
 mod operands;
+mod products;
 mod stack;
 mod warp;
 
@@ -208,6 +210,8 @@ impl<'l> Lowering<'_, 'l> {
             || self.convert(cursor)?
             || self.memory(cursor)?
             || self.warp(cursor)?
+            || self.product(cursor)?
+            || self.asynchronous(cursor)?
             || self.control(cursor)?;
         if is_known { cursor.finish() } else { unsupported(control::feature(cursor.name)) }
     }

@@ -34,9 +34,11 @@ impl<'l> Cursor<'l> {
 
     /// The meaning of the first modifier that is in the table.
     pub fn take_from<T: Copy>(&mut self, table: &[(&str, T)]) -> Option<T> {
-        let meaning =
-            |(at, modifier): (usize, &&str)| Some((at, table.iter().find(|it| it.0.eq_ignore_ascii_case(modifier))?.1));
-        let (at, meaning) = self.modifiers.iter().enumerate().find_map(meaning)?;
+        self.take_with(|modifier| Some(table.iter().find(|it| it.0.eq_ignore_ascii_case(modifier))?.1))
+    }
+
+    pub fn take_with<T>(&mut self, meaning: impl Fn(&str) -> Option<T>) -> Option<T> {
+        let (at, meaning) = self.modifiers.iter().enumerate().find_map(|(at, it)| Some((at, meaning(it)?)))?;
         self.modifiers.remove(at);
         Some(meaning)
     }
@@ -93,6 +95,11 @@ impl<'l> Cursor<'l> {
 
     pub fn refuse<T>(&self) -> Lowered<T> {
         unsupported(format!("this form of `{}`", self.instruction.opcode))
+    }
+
+    /// Before the operands are read, where a modifier may change what they are.
+    pub fn finish_modifiers(&self) -> Lowered<()> {
+        if self.modifiers.is_empty() { Ok(()) } else { self.refuse() }
     }
 
     pub fn finish(&self) -> Lowered<()> {
@@ -241,7 +248,12 @@ impl<'l> Lowering<'_, 'l> {
                 return Ok(Some(self.ssa.constant(ty.extend(self.module.tables.number(offset, ty.bytes() as u64)))));
             }
             CONSTANTS => return Ok(None),
-            PARAMETERS if let Some(source) = launch_constant(offset) => {
+            PARAMETERS if self.sm >= 90 && GRID_WORKSPACE.contains(&offset) => {
+                let src = [Source::Variable(self.module.grid_workspace()), Source::IsCooperative, Source::Constant(0)];
+                let src = src.map(|source| self.ssa.given(source, 64));
+                (self.ssa.compute(Func::MulAdd, Ty::U64, &src), offset == GRID_WORKSPACE[0])
+            }
+            PARAMETERS if let Some(source) = launch_constant(offset, self.sm) => {
                 let value = self.ssa.given(source, 32);
                 return Ok(Some(match (offset, ty) {
                     (STACK_TOP, _) => {
@@ -276,6 +288,7 @@ impl<'l> Lowering<'_, 'l> {
             (0x40, false) | (0xc0, true) => {
                 self.ssa.constant(StateSpace::Constant.window().wrapping_sub(self.module.parameters.0))
             }
+            (0x198, true) => self.ssa.constant(StateSpace::Constant.window()),
             (0x50, false) | (0xd0, true) => {
                 let start = self.module.bank_start(CONSTANTS)?;
                 self.ssa.constant(StateSpace::Constant.window() + start)
@@ -306,14 +319,24 @@ impl<'l> Lowering<'_, 'l> {
 }
 
 const STACK_TOP: u64 = 0x28;
+/// The high half of its address, and then the low one.
+const GRID_WORKSPACE: [u64; 2] = [0x44, 0x48];
 
 /// The words that the driver puts before the parameters.
-fn launch_constant(offset: u64) -> Option<Source> {
+fn launch_constant(offset: u64, sm: u32) -> Option<Source> {
     match offset {
         0x0 | 0x4 | 0x8 => Some(Source::BlockSize(offset as u8 / 4)),
         0xc | 0x10 | 0x14 => Some(Source::GridSize(offset as u8 / 4 - 3)),
         STACK_TOP => Some(Source::LocalBase),
         0x2c => Some(Source::DynamicSharedSize),
+        _ if sm < 90 => None,
+        // The count of SMs.
+        0x10c => Some(Source::Unsteady(1)),
+        0x140 => Some(Source::IsClustered),
+        0x144 | 0x148 | 0x14c => Some(Source::ClusterSize((offset - 0x144) as u8 / 4)),
+        0x150 | 0x154 | 0x158 => Some(Source::ClusterReciprocal((offset - 0x150) as u8 / 4)),
+        0x15c | 0x160 | 0x164 => Some(Source::Clusters((offset - 0x15c) as u8 / 4)),
+        0x188 => Some(Source::ClusterSize(3)),
         _ => None,
     }
 }

@@ -131,8 +131,11 @@ impl<'l> Lowering<'_, 'l> {
             ("SR_TID", Some(axis)) => self.ssa.given(Source::Thread(axis), 32),
             ("SR_CTAID", Some(axis)) => self.ssa.given(Source::Block(axis), 32),
             ("SR_LANEID", None) => self.ssa.given(Source::Lane, 32),
-            // The second is the block's rank in its cluster.
-            ("SRZ" | "SR_CgaCtaId", None) => self.ssa.constant(0),
+            ("SRZ", None) => self.ssa.constant(0),
+            ("SR_CgaCtaId", None) => self.ssa.given(Source::Rank, 32),
+            ("SR_CLOCKLO" | "SR_CLOCKHI" | "SR_GLOBALTIMERLO" | "SR_GLOBALTIMERHI" | "SR_VIRTUALSMID", None) => {
+                self.ssa.given(Source::Unsteady(0), 64)
+            }
             // The lowest address of the stack, which code built for debugging checks.
             ("SR_LMEMHIOFF", None) => self.ssa.constant(0),
             ("SR_EQMASK", None) => self.lane_mask(1, 0),

@@ -121,11 +121,14 @@ impl<'s> Parser<'s> {
             match directive {
                 "maxntid" => tuning.max_threads = Some(self.shape()?),
                 "reqntid" => tuning.required_block = Some(self.shape()?),
+                "reqnctapercluster" => tuning.required_cluster = Some(self.shape()?),
                 "minnctapersm" => tuning.min_blocks = Some(self.shape()?.x),
                 "maxnreg" => tuning.max_registers = Some(self.shape()?.x),
                 "pragma" => self.skip_past(';')?,
                 _ => {
-                    if !matches!(directive, "noreturn" | "maxnctapersm" | "abi_preserve" | "abi_preserve_control") {
+                    let is_hint =
+                        matches!(directive, "noreturn" | "maxnctapersm" | "explicitcluster" | "maxclusterrank");
+                    if !is_hint && !directive.starts_with("abi_preserve") {
                         function.other_directives.push(directive.to_owned());
                     }
                     if let Token::Number(_) | Token::Unsigned(_) = self.token {
