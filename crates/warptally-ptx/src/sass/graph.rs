@@ -152,6 +152,8 @@ impl Builder<'_> {
                     targets.push(self.block(instance, self.label(name)?));
                 }
             }
+            // Of the driver's functions, `printf` returns. The others end their lanes.
+            ("CALL", None) => falls_through = true,
             ("BRA", None) => return malformed("`BRA` takes a label"),
             _ => {}
         }

@@ -58,7 +58,7 @@ impl<'l> Lowering<'_, 'l> {
                 cursor.ignore_all();
                 self.emit(Op::Trap, &[], &[]);
             }
-            // Only a call of the driver's uses it.
+            // Only a call of the driver's uses it, and that returns to the next instruction.
             "LEPC" => {
                 let (dst, address) = (cursor.register()?, self.ssa.constant(Code::address(cursor.at)));
                 cursor.ignore_all();

@@ -152,6 +152,15 @@ impl<'l> Lowering<'_, 'l> {
     /// The instructions that end in an adder, with carries out of it and, under `.X`, into it.
     fn addition(&mut self, cursor: &mut Cursor<'l>) -> Lowered<()> {
         let dst = cursor.register()?;
+        if cursor.name == "IADD3" && cursor.take("64") {
+            let mut sum = self.number(cursor, Ty::U64)?;
+            for _ in 0..2 {
+                let term = self.number(cursor, Ty::U64)?;
+                sum = self.ssa.add(Ty::U64, sum, term);
+            }
+            self.write_as(Ty::U64, dst, sum);
+            return Ok(());
+        }
         let carries_out = Vec::from_iter(std::iter::from_fn(|| cursor.predicate_if_any()));
         let (first, second) = (self.term(cursor)?, self.term(cursor)?);
         let terms = match cursor.name {

@@ -2,8 +2,8 @@
 
 use super::Lowering;
 use super::operands::Cursor;
-use crate::alu::{Alu, Func, Ty};
-use crate::program::{Collective, Op, Reg, Shuffle, Source};
+use crate::alu::{Alu, Func, Outcomes, Ty};
+use crate::program::{Collective, Logic, Op, Reg, Shuffle, Source};
 use crate::sass::listing::{Atom, Register};
 use crate::sass::{Lowered, unsupported};
 
@@ -31,15 +31,7 @@ impl<'l> Lowering<'_, 'l> {
                 let value = self.special_register(name)?;
                 self.write_as(if is_pair { Ty::U64 } else { Ty::U32 }, dst, value);
             }
-            "R2UR" => {
-                let (differs, dst, value) = (cursor.predicate_if_any(), cursor.register()?, self.word(cursor)?);
-                if let Some(differs) = differs {
-                    let [_, is_same] = self.collective(Collective::MatchAll(Ty::U32), [32, 1], &[value]);
-                    let is_varied = self.ssa.not(is_same);
-                    self.write(differs, is_varied);
-                }
-                self.write(dst, value);
-            }
+            "R2UR" => self.make_uniform(cursor)?,
             "SHFL" => {
                 let Some(shuffle) = cursor.take_from(&SHUFFLES) else { return cursor.refuse() };
                 let (flag, dst, src) = (cursor.predicate()?, cursor.register()?, self.words::<3>(cursor)?);
@@ -85,6 +77,37 @@ impl<'l> Lowering<'_, 'l> {
             _ => return Ok(false),
         }
         Ok(true)
+    }
+
+    /// Where lanes may differ, all get the value of the first that passes the guard, and each learns whether it had
+    /// another. ptxas loops until every lane has had its turn.
+    fn make_uniform(&mut self, cursor: &mut Cursor<'l>) -> Lowered<()> {
+        let (differs, dst, own) = (cursor.predicate_if_any(), cursor.register()?, self.word(cursor)?);
+        if differs.is_none() && self.guard.is_none() {
+            self.write(dst, own);
+            return Ok(());
+        }
+        let guard = self.guard.take();
+        let passes = guard.map_or_else(|| self.ssa.truth(true), |(_, passes)| passes);
+        let [givers] = self.collective(Collective::Ballot, [32], &[passes]);
+        let (below, others) = (self.ssa.with_constant(Func::Sub, Ty::U32, givers, 1), self.ssa.not(givers));
+        let before = self.ssa.logic(Logic::And, below, others);
+        let (first, last_lane) = (self.ssa.compute(Func::CountOnes, Ty::U32, &[before]), self.ssa.constant(31));
+        let [value] = self.collective(Collective::Shuffle(Shuffle::Index), [32], &[own, first, last_lane]);
+        let (any, old) = (self.ssa.compare_with(Outcomes::GREATER, Ty::U32, givers, 0), self.read(dst));
+        let new = self.ssa.select(value, old, any, 32);
+        self.write(dst, new);
+        self.guard = guard;
+        if let Some(differs) = differs {
+            let change = self.ssa.logic(Logic::Xor, own, value);
+            let mut holds = self.ssa.compare_with(Outcomes::GREATER, Ty::U32, change, 0);
+            if cursor.take("OR") {
+                let earlier = self.read(differs);
+                holds = self.ssa.logic(Logic::Or, holds, earlier);
+            }
+            self.write(differs, holds);
+        }
+        Ok(())
     }
 
     pub(super) fn active_mask(&mut self) -> Reg {
