@@ -38,6 +38,14 @@ impl Flops {
         Self { half, single, double, tensor_byte, tensor_half, tensor_tf32, tensor_double }
     }
 
+    pub fn tensor(self) -> [u64; 4] {
+        [self.tensor_byte, self.tensor_half, self.tensor_tf32, self.tensor_double]
+    }
+
+    pub fn total(self) -> u64 {
+        self.counts().into_iter().fold(0, u64::saturating_add)
+    }
+
     pub fn add(&mut self, other: Self) {
         let (own, other) = (self.counts(), other.counts());
         *self = Self::of_counts(std::array::from_fn(|kind| own[kind].saturating_add(other[kind])));

@@ -34,6 +34,6 @@ pub use occupancy::{DoesNotFit, Occupancy};
 pub use plan::Plan;
 pub use predict::{Options, UNMEASURED_COUNTS, predict};
 pub use prediction::{BufferTraffic, Coverage, Estimate, Example, Ledger, Prediction, SiteTraffic, Unsure};
-pub use profile::{Profile, ProfileError};
+pub use profile::{Profile, ProfileError, TensorPeaks};
 pub use replay::{Ailment, Replay, Replayed, Rerun, Saving, Symptom, Trial};
 pub use survey::blocks_run;

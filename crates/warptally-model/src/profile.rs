@@ -1,7 +1,7 @@
 //! A GPU, as data.
 
 use serde::{Deserialize, Serialize};
-use warptally_core::{Counter, Gpu, Level};
+use warptally_core::{Counter, Flops, Gpu, Level};
 
 /// What L2's counters showed at most beyond an H100's own kernels' sectors.
 const NOISE_SECTORS: u64 = 64;
@@ -77,6 +77,25 @@ pub struct Profile {
     /// Always published, without tensor cores.
     pub f32_flops_per_second: f64,
     pub f64_flops_per_second: f64,
+    /// Published, for dense matrices. Without it, that of the built-in profile of the same GPU applies.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tensor_flops_per_second: Option<TensorPeaks>,
+}
+
+/// By the type of the factors, as [`Flops`] has them.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TensorPeaks {
+    pub byte: Option<f64>,
+    pub half: Option<f64>,
+    pub tf32: Option<f64>,
+    pub double: Option<f64>,
+}
+
+impl TensorPeaks {
+    fn all(self) -> [Option<f64>; 4] {
+        [self.byte, self.half, self.tf32, self.double]
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -145,6 +164,14 @@ impl Profile {
         }
     }
 
+    /// The least seconds that the tensor cores need. `None` if a peak that this takes is not known.
+    pub fn tensor_seconds(&self, flops: Flops) -> Option<f64> {
+        let builtin = || self.gpu_names.iter().find_map(|name| Self::for_gpu_name(name)?.tensor_flops_per_second);
+        let peak = |kind: usize| self.tensor_flops_per_second.or_else(builtin)?.all()[kind];
+        let used = flops.tensor().into_iter().enumerate().filter(|&(_, count)| count > 0);
+        used.map(|(kind, count)| Some(count as f64 / peak(kind)?)).sum()
+    }
+
     /// Older drivers leave out the maker's name.
     fn is_named(&self, name: &str) -> bool {
         let name = name.trim().trim_start_matches("NVIDIA ");
@@ -179,6 +206,7 @@ impl Profile {
             self.f32_flops_per_second,
             self.f64_flops_per_second,
         ];
+        let mut peaks = peaks.into_iter().chain(self.tensor_flops_per_second.into_iter().flat_map(TensorPeaks::all).flatten());
         let rules = [
             ("multiprocessors", "from 1 to 1024", (1..=1024).contains(&self.multiprocessors)),
             ("threads_per_sm", "from 1024 to 8192", (1024..=8192).contains(&self.threads_per_sm)),
@@ -192,7 +220,7 @@ impl Profile {
             ("upload_kept_bytes", "at most `l2_bytes`", self.upload_kept_bytes <= self.l2_bytes),
             ("l2_partitions", "1 or 2", matches!(self.l2_partitions, 1 | 2)),
             ("fetch_bytes", "32, 64 or 128", matches!(self.fetch_bytes, 32 | 64 | 128)),
-            ("*_per_second", "above 0", peaks.iter().all(|peak| peak.is_finite() && *peak > 0.0)),
+            ("*_per_second", "above 0", peaks.all(|peak| peak.is_finite() && peak > 0.0)),
         ];
         match rules.into_iter().find(|(_, _, holds)| !holds) {
             Some((field, rule, _)) => Err(ProfileError::Value { field, rule }),

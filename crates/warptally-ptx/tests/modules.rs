@@ -26,11 +26,12 @@ fn what_cannot_run_is_refused_by_name_for_its_kernel_alone() {
         ("tex.1d.v4.f32.s32 {%r0, %r1, %r2, %r3}, [%d0, {%r0}];", true, "uses textures, which"),
         ("vmad.s32.s32.s32 %r0, -%r1.b0, %r2, %r3;", true, "video instructions (`vmad`)"),
         ("ld.global.v4.b64 {%d0, %d1, %d2, %d3}, [%out];", true, "other forms of instructions (`ld.global.v4.b64`)"),
-        ("wgmma.fence.sync.aligned;", true, "tensor-core products (`wgmma`)"),
-        ("cp.async.bulk.commit_group;", true, "bulk copies (`cp.async.bulk`)"),
-        ("barrier.cluster.arrive;", true, "clusters (`barrier.cluster`)"),
-        ("ld.shared::cluster.u32 %r0, [%r1];", true, "`.shared::cluster`"),
-        ("mov.u32 %r0, %clock;", true, "special registers (`%clock`)"),
+        ("tcgen05.fence::before_thread_sync;", true, "Blackwell's tensor cores (`tcgen05`)"),
+        ("mma.sync.aligned.m8n8k32.row.col.s32.s4.s4.s32 {%r0, %r1}, {%r2}, {%r3}, {%r0, %r1};", true, "4-bit"),
+        ("cp.async.bulk.prefetch.tensor.3d.L2.global.im2col [%d0, {%r0, %r0, %r0}], {%r1};", true, "im2col copies"),
+        ("wgmma.mma_async.sync.aligned.m64n9k16.f32.f16.f16 {%r0}, %d0, %d1, 1;", true, "other forms"),
+        ("wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {%r0}, %d0, %d1, 1;", false, "expected 4 registers"),
+        ("mov.u32 %r0, %pm0;", true, "special registers (`%pm0`)"),
         ("frobnicate.u32 %r0;", false, "`frobnicate.u32` is not an instruction"),
         ("add.u32 %r0, %r1;", false, "takes 3 operands, but has 2"),
         ("add.u32 %r0, %r1, %r9;", false, "`%r9` is not declared"),
@@ -47,21 +48,21 @@ fn what_cannot_run_is_refused_by_name_for_its_kernel_alone() {
 #[test]
 fn a_refusal_lists_all_that_is_missing() {
     let refusal = |text: String| Module::parse(&text, "k.ptx").unwrap().kernel("k").unwrap_err().to_string();
-    let mma = "mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%d0, %d1}, {%d2}, {%d3}, {%d0, %d1};";
-    let body = format!("\n{mma} {mma}\nmbarrier.init.shared.b64 [%r0], 1; call f, ();");
+    let mma = "mma.sp.sync.aligned.m16n8k16.row.col.f16.f16.f16.f16 {%r0, %r1}, {%r2, %r2}, {%r3, %r3}, {%r0, %r1}, %r2, 0;";
+    let body = format!("\n{mma} {mma}\ndiscard.L2 [%d0], 128; call f, ();");
     assert_eq!(
         refusal(module(
             ".func f() { .reg .b32 w; .reg .b64 t; txq.width.b32 w, [t]; tex.1d.v4.u32.s32 {w, w, w, w}, [t, {w}]; }",
             &body
         )),
-        "k.ptx:3: kernel `k` uses tensor-core products (`mma`), mbarriers and textures (`txq`), which warptally cannot run"
+        "k.ptx:3: kernel `k` uses sparse products (`mma.sp`), cache control (`discard`) and textures (`txq`), which warptally cannot run"
     );
     // `pair` is never declared, as its declaration is refused. That is not the kernel's fault.
-    let body = ".reg .v2 .u32 pair; mov.u32 %r0, pair.x; mov.u32 %r0, %clusterid.x; mov.u32 %r0, %smid; mov.u64 %d0, %clock64;";
+    let body = ".reg .v2 .u32 pair; mov.u32 %r0, pair.x; mov.u32 %r0, %pm1; mov.u64 %d0, %gridid;";
     assert_eq!(
-        refusal(module("", body).replace("out) {", "out) .reqnctapercluster 2 {")),
-        "k.ptx:1: kernel `k` uses clusters (`.reqnctapercluster`, `%clusterid`), vector registers (`pair`) and special \
-         registers (`%smid`, `%clock64`), which warptally cannot run"
+        refusal(module("", body).replace("out) {", "out) .blocksareclusters {")),
+        "k.ptx:1: kernel `k` uses other directives (`.blocksareclusters`), vector registers (`pair`) and special \
+         registers (`%pm1`, `%gridid`), which warptally cannot run"
     );
 }
 
@@ -178,7 +179,7 @@ fn a_launch_must_fit_its_kernel() {
 #[test]
 fn errors_name_a_cpp_kernel_as_its_source_does() {
     let text = ".version 9.0 .entry _ZN5image4blurILi2EEEvPfi(.param .u64 a, .param .u32 n) { ret; } \
-                .entry _Z4tickv() { .reg .b32 %r; mov.u32 %r, %clock; }";
+                .entry _Z4tickv() { .reg .b32 %r; mov.u32 %r, %pm0; }";
     let (module, launch) = (Module::parse(text, "k.ptx").unwrap(), launch(1, 32));
     let (blur, memory) = (module.kernel("blur").unwrap(), Memory::new(&launch.buffers));
     let error = blur.bind(&launch, &memory, Purpose::Traffic).err().unwrap().to_string();

@@ -40,6 +40,7 @@ impl Timing {
             let dram = needed_bytes as f64 / profile.dram_bytes_per_second;
             let compute =
                 flops.single as f64 / profile.f32_flops_per_second + flops.double as f64 / profile.f64_flops_per_second;
+            let compute = compute.max(profile.tensor_seconds(flops).unwrap_or(0.0));
             Roof { limit: if compute > dram { "compute" } else { "DRAM" }, share: dram.max(compute) / seconds }
         });
         let dram = [Counter::DramReadBytes, Counter::DrainReadBytes, Counter::TotalWriteBytes];
@@ -49,7 +50,7 @@ impl Timing {
             min_seconds,
             max_seconds,
             needed_bytes,
-            flops: flops.half + flops.single + flops.double,
+            flops: flops.total(),
             extrapolated: prediction.coverage.is_extrapolated(),
             dram_bytes: dram.into_iter().map(|counter| Some(readings.value(counter)? as u64)).sum(),
             roof,

@@ -27,7 +27,7 @@ fn a_filter_prefers_whole_parts_of_a_name() {
 fn each_fault_in_the_ptx_or_the_launch_has_its_code() {
     for (file, from, to, code, words) in [
         ("copy.ptx", "mad.lo.s32 %r5,", "mad.lo.s32 %r5,,", 2, "copy.ptx:16"),
-        ("copy.ptx", "ld.global.u32 %r7, [%rd4];", "wgmma.fence.sync.aligned;", 3, "wgmma"),
+        ("copy.ptx", "ld.global.u32 %r7, [%rd4];", "tcgen05.fence::before_thread_sync;", 3, "tcgen05"),
         ("copy.ptx", "[%rd4]", "[%rd4+2]", 1, "copy.ptx:20: misaligned address in thread (0, 0, 0)"),
         ("cases.toml", "kernel = \"copy\"", "kernel = \"cpy\"", 2, "cases.toml:3"),
         ("cases.toml", "  { name = \"stride\", type = \"u32\", value = 1 },\n", "", 2, "cases.toml:3"),

@@ -186,10 +186,10 @@ fn what_cannot_be_run_falls_back_to_the_ptx_or_is_refused_by_name() {
     sandbox.run(PREDICT).expect(0, "the PTX was run instead").expect(0, "machine code for sm_100");
 
     sandbox.edit("copy.ptx", "sm_100", "sm_80");
-    let product = "mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32 {%r7, %r0}, {%r7}, {%r7}, {%r5, %r5};";
+    let product = "mma.sync.aligned.m8n8k128.row.col.s32.b1.b1.s32.and.popc {%r7, %r0}, {%r7}, {%r7}, {%r5, %r5};";
     sandbox.edit("copy.ptx", LOAD, &format!("{LOAD} {product}"));
     sandbox.write("copy.cubin", assemble(&sandbox, "copy.ptx", 90).unwrap().cubin);
-    sandbox.run(&format!("{PREDICT} --ptx copy.cubin")).expect(3, "tensor-core products `IMMA`");
+    sandbox.run(&format!("{PREDICT} --ptx copy.cubin")).expect(3, "products of 1-bit integers `BMMA`");
 }
 
 #[test]

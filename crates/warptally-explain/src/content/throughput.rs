@@ -54,6 +54,9 @@ pub(super) fn section(explanation: &Explanation) -> Option<Section> {
     paragraphs.extend(hit_rates(evidence));
     paragraphs.extend(speed.flops.map(|flops| {
         let mut text = format!("FLOPs: {} ({})", count(flops.value as u64), basis(flops));
+        if speed.tensor_flops > 0.0 {
+            text += &format!(", {} of them on tensor cores", units::percent(speed.tensor_flops, flops.value));
+        }
         if flops.value > 0.0 {
             text.extend(speed.duration.map(|duration| format!(", {}", flop_rate(flops.value / duration))));
             text.extend(speed.intensity().map(|intensity| format!(", {} per DRAM byte", figure(intensity))));

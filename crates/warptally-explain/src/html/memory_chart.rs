@@ -52,7 +52,7 @@ pub(super) fn draw(explanation: &Explanation) -> Option<String> {
     let l2 = evidence.profile.map_or("L2".into(), |profile| format!("L2, {}", bytes(profile.l2_bytes)));
     let dram = evidence.dram_sum().map(|sum| format!("both ways: {} {}", size(sum), explanation.seen()));
     let rows = [
-        unit("Kernel", requested, &[Limit::Arithmetic, Limit::Issue, Limit::Blocks]),
+        unit("Kernel", requested, &[Limit::Arithmetic, Limit::Tensor, Limit::Issue, Limit::Blocks]),
         level(Tier::L1, unit("L1", None, &[Limit::OnChip]))
             + &level(Tier::Shared, unit("Shared memory", None, &[Limit::OnChip])),
         level(Tier::L2, unit(&l2, drain, &[Limit::L2, Limit::Atomics])),

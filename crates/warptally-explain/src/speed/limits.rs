@@ -23,6 +23,7 @@ pub(crate) enum Limit {
     /// A line is in one slice of L2, which serves one atomic sector a cycle.
     Atomics,
     Arithmetic,
+    Tensor,
     Issue,
     /// A GPU starts one block a cycle at most.
     Blocks,
@@ -37,6 +38,7 @@ impl Limit {
             Self::Host => "the link to the host",
             Self::Atomics => "L2's unit for atomics",
             Self::Arithmetic => "floating-point arithmetic",
+            Self::Tensor => "the tensor cores' arithmetic",
             Self::Issue => "instruction issue",
             Self::Blocks => "starting blocks",
         }
@@ -44,7 +46,7 @@ impl Limit {
 
     fn peak_basis(self, profile: &Profile) -> &'static str {
         match self {
-            Self::Arithmetic => "published peak",
+            Self::Arithmetic | Self::Tensor => "published peak",
             Self::OnChip | Self::Atomics | Self::Issue | Self::Blocks => "theoretical peak",
             _ if profile.measured => "measured peak",
             Self::L2 => "assumed peak",
@@ -54,7 +56,7 @@ impl Limit {
 
     /// A grid of few blocks leaves SMs idle, and their part of a peak with them.
     pub fn share_in_use(self, evidence: &Evidence, profile: &Profile) -> f64 {
-        let launch = evidence.launch.filter(|_| matches!(self, Self::OnChip | Self::Arithmetic | Self::Issue));
+        let launch = evidence.launch.filter(|_| matches!(self, Self::OnChip | Self::Arithmetic | Self::Tensor | Self::Issue));
         launch.map_or(1.0, |launch| (launch.grid.count() as f64 / f64::from(profile.multiprocessors)).min(1.0))
     }
 
@@ -67,7 +69,7 @@ impl Limit {
             Self::OnChip => at(Tier::L1, saving.on_chip_bytes),
             Self::Host => at(Tier::Host, saving.host_bytes),
             Self::Issue => saving.instructions / issue_rate(profile),
-            Self::Atomics | Self::Arithmetic | Self::Blocks => 0.0,
+            Self::Atomics | Self::Arithmetic | Self::Tensor | Self::Blocks => 0.0,
         }
     }
 }
@@ -114,14 +116,14 @@ impl Speed {
             (Limit::L2, floor(Tier::L2)),
             (Limit::OnChip, floor(Tier::L1).map(|l1| l1 + floor(Tier::Shared).unwrap_or(0.0))),
             (Limit::Host, floor(Tier::Host)),
-            (Limit::Arithmetic, self.flops.zip(self.flop_peak).map(|(flops, peak)| flops.value / peak)),
+            (self.flop_limit, self.flops.zip(self.flop_peak).map(|(flops, peak)| flops.value / peak)),
         ];
         let floors = floors.into_iter().filter_map(|(limit, floor)| Some((limit, floor?)));
         let in_use = |limit: Limit| evidence.profile.map_or(1.0, |profile| limit.share_in_use(evidence, profile));
         let floors = floors.chain(modelled_floors(evidence).into_iter().filter(|_| trusts_addresses));
         let mut floors = Vec::from_iter(floors.map(|(limit, floor)| (limit, floor / in_use(limit))));
         // Every FLOP is in an instruction, so that limit says more only if other instructions add much.
-        let arithmetic = floors.iter().find(|it| it.0 == Limit::Arithmetic).map_or(0.0, |it| it.1);
+        let arithmetic = floors.iter().find(|it| it.0 == self.flop_limit).map_or(0.0, |it| it.1);
         floors.retain(|&(limit, floor)| limit != Limit::Issue || floor > 1.25 * arithmetic);
         floors.sort_by(|a, b| b.1.total_cmp(&a.1));
         floors
@@ -146,7 +148,7 @@ impl Speed {
             return Some(bound);
         }
         let kind = match tightest {
-            Limit::Arithmetic | Limit::Issue => "compute",
+            Limit::Arithmetic | Limit::Tensor | Limit::Issue => "compute",
             Limit::Blocks => "the number of blocks",
             _ => "memory",
         };
@@ -162,7 +164,11 @@ impl Speed {
             None => "device's theoretical peak".into(),
         };
         let (limit, min) = (tightest.name(), units::time(floor));
-        let unknown = if self.flops.is_none() { " FLOPs were not counted, so compute is not ruled out." } else { "" };
+        let unknown = match (self.flops, self.flop_peak) {
+            (None, _) => " FLOPs were not counted, so compute is not ruled out.",
+            (_, None) if self.tensor_flops > 0.0 => " The tensor cores' peak is not known, so compute is not ruled out.",
+            _ => "",
+        };
         let words = match self.duration {
             None => format!(
                 "At best bound by {kind}: {limit} needs {min} at the {peak}. No time was measured, so the kernel \

@@ -61,9 +61,12 @@ impl Tier {
         match (self, write) {
             (Self::Requested, false) => (&[Counter::RequestedLoadBytes], 1.0),
             (Self::Requested, true) => (&[Counter::RequestedStoreBytes], 1.0),
-            (Self::Shared, false) => (&[Counter::SharedLoadWavefronts], L1_CYCLE_BYTES as f64),
+            (Self::Shared, false) => (
+                &[Counter::SharedLoadWavefronts, Counter::MatrixLoadWavefronts, Counter::ProductWavefronts],
+                L1_CYCLE_BYTES as f64,
+            ),
             (Self::Shared, true) => {
-                (&[Counter::SharedStoreWavefronts, Counter::SharedAtomicWavefronts], L1_CYCLE_BYTES as f64)
+                (&[Counter::SharedStoreWavefronts, Counter::SharedAtomicWavefronts, Counter::MatrixStoreWavefronts, Counter::AsyncCopyWavefronts], L1_CYCLE_BYTES as f64)
             }
             (Self::L1, false) => (&[Counter::LoadSectors, Counter::LocalLoadSectors], sector),
             (Self::L1, true) => (
@@ -72,7 +75,7 @@ impl Tier {
             ),
             (Self::L2, false) => (&[Counter::L2ReadSectors], sector),
             // Every atomic's sector goes on to L2, whose own counter of writes leaves them out.
-            (Self::L2, true) => (&[Counter::L2WriteSectors, Counter::AtomicSectors, Counter::ReductionSectors], sector),
+            (Self::L2, true) => (&[Counter::L2WriteSectors, Counter::AtomicSectors, Counter::ReductionSectors, Counter::BulkReductionSectors], sector),
             (Self::Dram, false) => (&[Counter::DramReadBytes], 1.0),
             (Self::Dram, true) => (&[Counter::DramWriteBytes], 1.0),
             (Self::Host, false) => (&[Counter::HostReadSectors], sector),
@@ -175,8 +178,12 @@ pub(crate) struct Speed {
     /// Requested bytes over the bytes of their sectors, for loads and for stores.
     pub efficiency: [Option<Figure>; 2],
     pub flops: Option<Figure>,
+    /// The part of them that tensor cores do.
+    pub tensor_flops: f64,
     /// FLOPs per second, for this kernel's mix of precisions.
     pub flop_peak: Option<f64>,
+    /// The kind of arithmetic that sets that peak.
+    flop_limit: Limit,
     /// Whether modelled bytes were left out, because the measurement that gave the duration contradicts the model.
     pub withholds_model: bool,
     /// The least time that each limit allows, the tightest first.
@@ -207,9 +214,14 @@ impl Speed {
             Throughput { level, read, written, sum, peak: profile.and_then(|profile| level.peak(profile)).or(own_peak) }
         });
         let (flops, double) = flops(evidence).filter(|(flops, _)| flops.measured || trusts_addresses).unzip();
-        let flop_peak = profile.map(|profile| {
-            let share = flops.zip(double).map_or(0.0, |(flops, double)| double / flops.value.max(1.0));
-            1.0 / (share / profile.f64_flops_per_second + (1.0 - share) / profile.f32_flops_per_second)
+        let modelled = evidence.prediction.filter(|_| flops.is_some()).map(|it| it.flops).unwrap_or_default();
+        let (all, double) = (flops.map_or(0.0, |flops| flops.value).max(1.0), double.unwrap_or(0.0));
+        let tensor_flops = modelled.tensor().iter().map(|&count| count as f64).sum();
+        // Tensor cores work beside the others, so the slower kind sets the time.
+        let slower = profile.and_then(|profile| {
+            let plain = double / profile.f64_flops_per_second + (all - tensor_flops - double) / profile.f32_flops_per_second;
+            let tensor = profile.tensor_seconds(modelled)?;
+            Some(if tensor > plain { (Limit::Tensor, tensor) } else { (Limit::Arithmetic, plain) })
         });
         let speed = Self {
             levels: levels.into_iter().filter(Throughput::is_known).collect(),
@@ -218,7 +230,9 @@ impl Speed {
             floors: Vec::new(),
             efficiency: [false, true].map(|write| efficiency(evidence, write)),
             flops,
-            flop_peak,
+            tensor_flops,
+            flop_peak: slower.map(|(_, seconds)| all / seconds),
+            flop_limit: slower.map_or(Limit::Arithmetic, |(limit, _)| limit),
         };
         Self { floors: speed.least_times(evidence, trusts_addresses), ..speed }
     }
@@ -275,12 +289,12 @@ fn flops(evidence: &Evidence) -> Option<(Figure, f64)> {
     let single = counted([Counter::SingleAdds, Counter::SingleMultiplies, Counter::SingleFmas], Counter::SingleFlops);
     let double = counted([Counter::DoubleAdds, Counter::DoubleMultiplies, Counter::DoubleFmas], Counter::DoubleFlops);
     let modelled = evidence.prediction.map(|prediction| prediction.flops);
-    if single.or(double).is_some() && modelled.is_none_or(|flops| flops.half == 0) {
+    if single.or(double).is_some() && modelled.is_none_or(|flops| flops.half == 0 && flops.tensor() == [0; 4]) {
         let double = double.unwrap_or(0.0);
         return Some((Figure { value: single.unwrap_or(0.0) + double, measured: true }, double));
     }
     let flops = modelled?;
-    Some((Figure { value: (flops.half + flops.single + flops.double) as f64, measured: false }, flops.double as f64))
+    Some((Figure { value: flops.total() as f64, measured: false }, flops.double as f64))
 }
 
 fn efficiency(evidence: &Evidence, write: bool) -> Option<Figure> {
