@@ -13,6 +13,9 @@ const SM_BOUND: f64 = 2.0;
 /// With more wavefronts than this for each that is needed, warps wait in the queue for shared memory.
 const CONFLICTED: f64 = 1.25;
 
+/// About how many cycles a request waits for DRAM.
+const LATENCY: f64 = 600.0;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pace {
     /// Blocks wait for memory, each for a time of its own.
@@ -27,20 +30,38 @@ pub enum Pace {
 }
 
 impl Pace {
-    pub fn of(&Demand { totals, profile, needed, sample, .. }: &Demand) -> Self {
-        let shared = totals.rows.iter().filter(|(row, _)| row.op.space == Space::Shared);
-        let [wavefronts, ideal] = [Count::Units, Count::IdealUnits]
-            .map(|count| shared.clone().map(|(_, it)| it.cost[count] as f64).sum::<f64>());
-        let cycles = wavefronts.max(totals.instructions as f64 / ISSUE_WIDTH) / f64::from(profile.multiprocessors);
-        let bytes: u64 = needed.iter().map(|it| it.read.extent.fetched_bytes + it.written.extent.sector_bytes).sum();
-        let has_barriers = sample.blocks.iter().any(|block| block.longest_phase < block.ticks);
-        match cycles / profile.clock_hz as f64 > SM_BOUND * bytes as f64 / profile.dram_bytes_per_second {
+    pub fn of(demand: &Demand) -> Self {
+        let [wavefronts, ideal] = [Count::Units, Count::IdealUnits].map(|count| in_shared(demand, count));
+        let has_barriers = demand.sample.blocks.iter().any(|block| block.longest_phase < block.ticks);
+        match sm_cycles(demand) > SM_BOUND * dram_cycles(demand) {
             false => Self::Memory,
             true if !has_barriers => Self::Loose,
             true if wavefronts > CONFLICTED * ideal => Self::InStep,
             true => Self::OldestFirst,
         }
     }
+}
+
+/// Whether blocks end as quickly as the GPU starts them, which is one a cycle. Every SM then has room when its turn comes.
+pub fn never_fills_sms(demand: &Demand) -> bool {
+    let (blocks, wave) = (demand.launch.grid.count() as f64, demand.occupancies[0].wave as f64);
+    let sampled = &demand.sample.blocks;
+    let requests = sampled.iter().map(|block| f64::from(block.ticks)).sum::<f64>() / sampled.len() as f64;
+    blocks > wave && sm_cycles(demand).max(dram_cycles(demand)) < blocks && requests * LATENCY < wave
+}
+
+fn in_shared(demand: &Demand, count: Count) -> f64 {
+    let shared = demand.totals.rows.iter().filter(|(row, _)| row.op.space == Space::Shared);
+    shared.map(|(_, it)| it.cost[count] as f64).sum()
+}
+
+fn sm_cycles(demand @ &Demand { totals, profile, .. }: &Demand) -> f64 {
+    in_shared(demand, Count::Units).max(totals.instructions as f64 / ISSUE_WIDTH) / f64::from(profile.multiprocessors)
+}
+
+fn dram_cycles(&Demand { needed, profile, .. }: &Demand) -> f64 {
+    let bytes: u64 = needed.iter().map(|it| it.read.extent.fetched_bytes + it.written.extent.sector_bytes).sum();
+    bytes as f64 / profile.dram_bytes_per_second * profile.clock_hz as f64
 }
 
 /// The lines that an SM's warps ask for with one scattered load each, as a share of those that its L1 holds.

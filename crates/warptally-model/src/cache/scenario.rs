@@ -4,7 +4,7 @@ use warptally_core::Space;
 
 use super::Demand;
 use super::backlog::backlog;
-use super::pace::{Pace, crowding};
+use super::pace::{Pace, crowding, never_fills_sms};
 use crate::Occupancy;
 
 /// The share of `l2_useful_bytes` for clean lines. That size is calibrated on blocks that keep step, which lose less
@@ -14,7 +14,7 @@ pub const L2_SHARE: f64 = 0.95;
 const WRITE_BACK_WAIT: f64 = 0.8;
 
 /// Which SM gets which block.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Placement {
     /// The first wave goes to all the SMs in rounds, each in an order of its own. Later blocks go where one has ended.
     Dealt,
@@ -83,7 +83,7 @@ impl Scenario {
         };
         Self {
             occupancy,
-            placement: Placement::Dealt,
+            placement: if never_fills_sms(demand) { Placement::InTurn } else { Placement::Dealt },
             stagger,
             scatter,
             drift: 2.0,
@@ -125,7 +125,7 @@ impl Scenario {
             ..expected
         };
         let pessimistic = Self {
-            placement: Placement::InTurn,
+            placement: if expected.placement == Placement::InTurn { Placement::Dealt } else { Placement::InTurn },
             stagger: 1.0,
             scatter: 2.0,
             drift: 8.0,
