@@ -1,5 +1,6 @@
 //! A named launch, with what its author expects of it.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use serde::Serialize;
@@ -17,7 +18,23 @@ pub struct Case {
     pub outputs: Vec<usize>,
     /// What the author knows of, from [`CheckId::ALLOWABLE`].
     pub allow: Vec<CheckId>,
+    pub allowed_lines: Vec<AllowedLine>,
     pub budgets: Vec<Budget>,
+}
+
+/// Allows the hazards of one kind that a line takes part in.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct AllowedLine {
+    pub check: CheckId,
+    /// The last parts of the file's path. Empty for any file.
+    pub file: String,
+    pub line: u32,
+}
+
+impl AllowedLine {
+    pub fn covers(&self, check: CheckId, site: &Site) -> bool {
+        (self.check, self.line) == (check, site.line) && Path::new(&site.file).ends_with(&self.file)
+    }
 }
 
 /// Judges a launch's buffers, given as they were before it and after it.

@@ -78,8 +78,21 @@ pub struct Events {
     pub are_wanted: bool,
     /// In the order in which they ran.
     pub all: Vec<Event>,
-    /// The turn of the first that was dropped.
-    pub cut_at: Option<u32>,
+    /// For each warp, how many accesses it had made when its order first lost an access or an event.
+    pub(crate) gaps: Vec<Option<u32>>,
+}
+
+impl Events {
+    /// How many of a warp's first accesses have nothing missing among them, unless that is true of all.
+    pub fn gap(&self, warp: usize) -> Option<u32> {
+        self.gaps.get(warp).copied().flatten()
+    }
+
+    #[cold]
+    pub(crate) fn note_gap(&mut self, warp: usize, position: usize) {
+        self.gaps.resize(self.gaps.len().max(warp + 1), None);
+        self.gaps[warp] = Some(self.gap(warp).unwrap_or(u32::MAX).min(position as u32));
+    }
 }
 
 impl BlockTrace {
@@ -87,10 +100,17 @@ impl BlockTrace {
     pub fn event(&mut self, warp: usize, event: Event) {
         if !self.events.are_wanted {
         } else if self.events.all.len() == MAX_EVENTS {
-            self.events.cut_at.get_or_insert(event.turn);
+            self.events.note_gap(warp, self.warps[warp].accesses.len());
         } else {
             self.warps[warp].sync(SyncKind::Event(self.events.all.len() as u32));
             self.events.all.push(event);
+        }
+    }
+
+    #[inline]
+    pub fn resume(&mut self, warp: usize, turn: u32) {
+        if self.events.are_wanted {
+            self.warps[warp].sync(SyncKind::Resume(turn));
         }
     }
 }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{BlockBox, BlockTrace, Dim3, Fault, SiteId, Suspicion};
+use crate::{BlockBox, BlockTrace, Dim3, Fault, SiteId, Space, Suspicion};
 
 /// A kernel bound to one launch and its memory.
 ///
@@ -52,6 +52,38 @@ pub trait Executor: Sync {
     fn suspicions(&self) -> &[Suspicion] {
         &[]
     }
+
+    /// Where the values that a site loads can go. `None` if that is not known.
+    fn uses(&self, _load: SiteId) -> Option<Uses> {
+        None
+    }
+
+    /// The shared array or the module's variable in which a site has touched an address.
+    fn array(&self, _site: SiteId, _space: Space, _address: u64) -> Option<Array> {
+        None
+    }
+}
+
+/// What a loaded value can reach through registers.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Uses {
+    /// The accesses that it can give an address or data to.
+    pub accesses: Vec<SiteId>,
+    /// Whether it can decide a branch, or which lanes make an access.
+    pub steers: bool,
+    /// Whether it can reach anything else that has an effect.
+    pub escapes: bool,
+    /// Whether it can pass to another lane on the way.
+    pub crosses_lanes: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Array {
+    pub name: String,
+    /// The address of its first byte.
+    pub start: u64,
+    /// The bytes that each index steps over, the outermost first. Empty if they are not known.
+    pub strides: Vec<u64>,
 }
 
 pub trait Worker {

@@ -31,14 +31,14 @@ mod value;
 mod word;
 
 pub use byte_set::ByteSet;
-pub use case::{Budget, Case, CheckFn, Omission, Quantity, Results, SourceCase};
+pub use case::{AllowedLine, Budget, Case, CheckFn, Omission, Quantity, Results, SourceCase};
 pub use check::CheckId;
 pub use cluster::{ClusterTraces, RANK_SHIFT};
 pub use counter::{Counter, Level};
 pub use dim::{BlockBox, Dim3};
 pub use doubt::{Cause, Suspicion};
 pub use event::{BarrierId, Completion, Event, EventKind, Events, Phase, Queue};
-pub use executor::{Executor, Resources, Site, Worker};
+pub use executor::{Array, Executor, Resources, Site, Uses, Worker};
 pub use fault::{Fault, FaultKind};
 pub use fill::{Fill, Real};
 pub use finding::{Finding, Verdict, id};

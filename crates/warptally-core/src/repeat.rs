@@ -82,7 +82,9 @@ struct WarpFolding {
     /// The repeat that each site is adding to.
     open: FxHashMap<SiteId, Repeat>,
     known: FxHashMap<(Access, i64, u64), usize>,
-    has_own_ordering: bool,
+    has_fence: bool,
+    /// How many accesses were in order when the first was not.
+    gap: Option<usize>,
 }
 
 impl Folding {
@@ -141,7 +143,8 @@ impl BlockTrace {
             is_same_shape
                 && (from.site, from.op, from.mask, locate(from.base).0) == (to.site, to.op, to.mask, locate(to.base).0)
         };
-        let syncs = trace.syncs[second.1..].to_vec();
+        let mut syncs = trace.syncs[second.1..].to_vec();
+        syncs.retain(|sync| !matches!(sync.kind, SyncKind::Resume(_)));
         let needs_other_warps = after.iter().any(|it| it.op.space == Space::Shared)
             || syncs.iter().any(|sync| sync.kind == SyncKind::Block);
         if before.len() != after.len()
@@ -159,6 +162,9 @@ impl BlockTrace {
         };
         let period = Vec::from_iter(before.iter().zip(after).map(repeat));
         folding.fold(trace);
+        if period.iter().any(|repeat| repeat.first.op.space == Space::Shared) {
+            folding.gap.get_or_insert(trace.accesses.len());
+        }
 
         // As many periods as there is room for stay in order.
         let (mut cached, mut before_each) = (Vec::<&Repeat>::new(), Vec::new());
@@ -186,6 +192,7 @@ impl BlockTrace {
             let (first, count) = (repeat.nth(done + 1), periods - done);
             let (length, times) = if repeat.stride == 0 { (1, count) } else { (count, 1) };
             if count > 0 {
+                folding.gap.get_or_insert(trace.accesses.len());
                 folding.add(Repeat { first, length, times, ..*repeat }, &mut trace.repeats);
             }
         }
@@ -197,8 +204,9 @@ impl BlockTrace {
         let share = self.ordered_share();
         if !self.folding.warps.is_empty() || self.warps.iter().any(|warp| warp.accesses.len() > share) {
             self.start_folding();
-            for (warp, mut folding) in self.warps.iter_mut().zip(self.folding.warps.drain(..)) {
+            for (index, (warp, mut folding)) in self.warps.iter_mut().zip(self.folding.warps.drain(..)).enumerate() {
                 folding.fold(warp);
+                folding.gap.into_iter().for_each(|position| self.events.note_gap(index, position));
                 let mut open = Vec::from_iter(std::mem::take(&mut folding.open).into_values());
                 open.sort_unstable_by_key(|repeat| repeat.first.site);
                 open.into_iter().for_each(|repeat| folding.close(repeat, &mut warp.repeats));
@@ -221,9 +229,9 @@ impl WarpFolding {
         for position in self.settled.0..=accesses.len() {
             while let Some(&sync) = syncs.get(next_sync).filter(|sync| sync.before as usize <= position) {
                 // Even a late fence changes what counts as a race.
-                let is_first_of_kind = matches!(sync.kind, SyncKind::Fence | SyncKind::Event(_))
-                    && !std::mem::replace(&mut self.has_own_ordering, true);
-                if self.room > 0 || self.shared_room != Some(0) || is_first_of_kind {
+                let is_first_fence = matches!(sync.kind, SyncKind::Fence | SyncKind::BlockFence)
+                    && !std::mem::replace(&mut self.has_fence, true);
+                if self.room > 0 || self.shared_room != Some(0) || is_first_fence {
                     syncs[syncs_kept] = Sync { before: kept as u32, ..sync };
                     syncs_kept += 1;
                 }
@@ -233,7 +241,10 @@ impl WarpFolding {
             has_progressed |= access.op.kind != Kind::Atomic && !access.op.policy.is_coherent();
             let is_shared = access.op.space == Space::Shared;
             match if is_shared { self.shared_room.as_mut() } else { Some(&mut self.room) } {
-                Some(0) => self.add(Repeat { first: access, stride: 0, length: 1, times: 1 }, repeats),
+                Some(0) => {
+                    self.gap.get_or_insert(kept);
+                    self.add(Repeat { first: access, stride: 0, length: 1, times: 1 }, repeats);
+                }
                 room => {
                     room.into_iter().for_each(|room| *room -= 1);
                     accesses[kept] = access;
@@ -333,5 +344,13 @@ mod tests {
         let trace = folded(1500, |trip| trip * 4);
         assert!(trace.warps.iter().all(|warp| (warp.accesses.len(), warp.repeats.len()) == (3000, 0)));
         assert!(trace.warps[0].syncs.iter().map(|sync| sync.before).eq((1..=1500).map(|trip| 2 * trip)));
+        assert_eq!(trace.events.gap(0), None);
+    }
+
+    #[test]
+    fn the_gap_is_where_the_first_access_lost_its_place() {
+        let trace = folded(40_000, |trip| trip * 4);
+        let (gap, accesses) = (trace.events.gap(1).unwrap() as usize, &trace.warps[1].accesses);
+        assert_eq!(accesses.iter().rposition(|it| it.op.space == Space::Shared), Some(gap - 2));
     }
 }

@@ -174,6 +174,11 @@ pub enum SyncKind {
     Warp(u32),
     /// A memory fence, or the ordering half of an acquire or release.
     Fence,
+    /// The same, where its scope is only the block.
+    BlockFence,
+    /// The warp went on from here after others had run, at this [`crate::Event::turn`]. It tells which store a load of
+    /// a flag saw, so only a kernel with fences needs it.
+    Resume(u32),
     /// The SM drops all that its L1 holds, as it does after a fence or an acquire that reaches past the block.
     InvalidateL1,
     /// An index into [`BlockTrace::events`].
@@ -246,7 +251,7 @@ impl BlockTrace {
         (self.work, self.skipped, self.unread_sectors) = (0, 0, 0);
         self.flops = Flops::default();
         self.events.all.clear();
-        self.events.cut_at = None;
+        self.events.gaps.clear();
     }
 
     /// An empty trace that asks an executor for as much as this one does.

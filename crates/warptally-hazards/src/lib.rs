@@ -1,25 +1,35 @@
-//! Watches a kernel run, and finds what is wrong without being a fault: races, and reads of unwritten shared memory.
+//! Watches a kernel run, and finds what is wrong without being a fault: races, missing waits and fences, and reads of
+//! unwritten shared memory.
 //!
 //! All of it is found on the access stream, so it serves both executors. This crate touches neither a file nor a GPU.
 
-mod block;
-mod grid;
+mod between;
+mod clock;
+mod filter;
+mod footprint;
 mod hazard;
-mod threads;
+mod order;
+mod queue;
+mod replay;
+mod shadow;
+mod sighting;
+mod sites;
+mod within;
 mod words;
 
-use std::collections::BTreeMap;
 use std::sync::Mutex;
 
+use rustc_hash::FxHashSet;
 use warptally_core::{
-    BlockBox, BlockTrace, CheckId, Dim3, Executor, Fault, Launch, Resources, Site, SiteId, Space, Suspicion, SyncKind,
-    Worker, locate,
+    BlockBox, BlockTrace, CheckId, ClusterTraces, Dim3, Executor, Fault, Kind, Launch, Resources, Site, SiteId, Space,
+    Suspicion, Worker,
 };
 
-use block::BlockChecker;
-pub use grid::{Excess, Footprint};
+pub use footprint::{Excess, Footprint};
 pub use hazard::{Hazard, Party};
-use hazard::{Key, Sighting};
+use sighting::{Sighting, Sightings};
+use sites::Sites;
+use within::ClusterChecker;
 
 /// The shared accesses of one block among which races are looked for.
 const CHECKED_SHARED: usize = 1 << 21;
@@ -31,18 +41,30 @@ pub struct Watched<'a> {
     find_hazards: bool,
     /// Whether the footprint leaves out the repeats of long blocks.
     is_brief: bool,
+    traces: ClusterTraces,
     seen: Mutex<Observed>,
 }
 
 /// What a [`Watched`] executor saw. It does not depend on the order in which the blocks ran.
 pub struct Observed {
     pub footprint: Footprint,
-    /// The linear indices of the blocks that ran.
-    blocks: Vec<u64>,
-    sightings: BTreeMap<Key, Sighting>,
+    /// The linear index of the first block of each cluster that ran.
+    clusters: Vec<u64>,
+    cluster_size: u64,
+    sightings: Sightings,
+    /// Those within clusters.
     hazards: Vec<Hazard>,
-    has_own_ordering: bool,
+    /// See [`sites::guesses`].
+    guesses: FxHashSet<SiteId>,
+    has_fences: bool,
     has_long_blocks: bool,
+}
+
+/// The hazards of a run, one for each kind, buffer and pair of lines.
+pub struct Found {
+    pub hazards: Vec<Hazard>,
+    /// Whether blocks that do not run together share more than could be followed.
+    pub has_too_much_sharing: bool,
 }
 
 impl<'a> Watched<'a> {
@@ -50,13 +72,16 @@ impl<'a> Watched<'a> {
     pub fn new(inner: &'a dyn Executor, launch: &'a Launch) -> Self {
         let seen = Observed {
             footprint: Footprint::new(launch.buffers.len()),
-            blocks: Vec::new(),
-            sightings: BTreeMap::new(),
+            clusters: Vec::new(),
+            cluster_size: inner.cluster().count(),
+            sightings: Sightings::default(),
             hazards: Vec::new(),
-            has_own_ordering: false,
+            guesses: FxHashSet::default(),
+            has_fences: false,
             has_long_blocks: false,
         };
-        Self { inner, launch, find_hazards: true, is_brief: false, seen: Mutex::new(seen) }
+        let (traces, seen) = (ClusterTraces::default(), Mutex::new(seen));
+        Self { inner, launch, find_hazards: true, is_brief: false, traces, seen }
     }
 
     /// Only records the footprint.
@@ -64,19 +89,20 @@ impl<'a> Watched<'a> {
         Self { find_hazards: false, ..Self::new(inner, launch) }
     }
 
-    /// Runs blocks from both ends of the grid, where the edge cases are, until they have cost `work`.
+    /// Runs clusters from both ends of the grid, where the edge cases are, until they have cost `work`.
     pub fn sample(&mut self, mut work: u64) -> Result<(), Fault> {
         self.is_brief = true;
-        let (blocks, in_order) = (self.launch.grid.count(), self.blocks_interact());
-        let (mut worker, mut trace) = (self.worker(), BlockTrace::default());
-        for turn in 0..blocks {
-            let block = match turn % 2 {
+        let (grid, shape, in_order) = (self.launch.grid, self.cluster(), self.blocks_interact());
+        let clusters = Dim3::new(grid.x / shape.x, grid.y / shape.y, grid.z / shape.z);
+        let (mut worker, mut traces) = (self.worker(), vec![BlockTrace::default(); shape.count() as usize]);
+        for turn in 0..clusters.count() {
+            let Dim3 { x, y, z } = clusters.position(match turn % 2 {
                 _ if in_order => turn,
                 0 => turn / 2,
-                _ => blocks - 1 - turn / 2,
-            };
-            worker.run_block(self.launch.grid.position(block), &mut trace)?;
-            work = work.saturating_sub(trace.work.max(1));
+                _ => clusters.count() - 1 - turn / 2,
+            });
+            worker.run_cluster(Dim3::new(x * shape.x, y * shape.y, z * shape.z), &mut traces)?;
+            work = work.saturating_sub(traces.iter().map(|trace| trace.work.max(1)).sum());
             if work == 0 {
                 break;
             }
@@ -86,25 +112,19 @@ impl<'a> Watched<'a> {
 
     pub fn finish(self) -> Observed {
         let mut seen = self.seen.into_inner().expect("no worker panicked");
-        seen.blocks.sort_unstable();
-        seen.hazards = seen.sightings.values().map(|sighting| sighting.resolve(self.inner, self.launch)).collect();
+        seen.clusters.sort_unstable();
+        seen.hazards = seen.resolve(&seen.sightings, self.inner, self.launch);
         seen
     }
 }
 
 impl Observed {
     pub fn blocks(&self) -> u64 {
-        self.blocks.len() as u64
+        self.clusters.len() as u64 * self.cluster_size
     }
 
     pub fn has_shared_hazards(&self) -> bool {
         self.hazards.iter().any(|hazard| hazard.kind != CheckId::GlobalRace)
-    }
-
-    /// Whether the kernel orders its threads with fences or partial barriers. Races are then not looked for between
-    /// blocks, nor within the blocks that do so.
-    pub fn has_own_ordering(&self) -> bool {
-        self.has_own_ordering
     }
 
     /// Whether a block was so long that races within it were looked for only among its first accesses.
@@ -112,37 +132,44 @@ impl Observed {
         self.has_long_blocks
     }
 
-    /// The buffers that are raced for.
-    pub fn contested_buffers(&self) -> Vec<usize> {
-        let between_blocks = self.footprint.contested().into_iter().filter(|_| !self.has_own_ordering);
-        let within_blocks = self.hazards.iter().filter_map(|hazard| hazard.buffer);
-        between_blocks.map(|address| locate(address).0).chain(within_blocks).collect()
-    }
-
-    /// The hazards, one for each kind and pair of lines.
-    ///
-    /// A race between blocks is found without knowing who took part. To name them, `again` is asked to call its
-    /// argument with an executor of the same launch on fresh memory.
-    pub fn hazards(&self, launch: &Launch, again: impl FnOnce(&mut dyn FnMut(&dyn Executor))) -> Vec<Hazard> {
-        let mut hazards = self.hazards.clone();
-        let contested = self.footprint.contested();
-        if !contested.is_empty() && !self.has_own_ordering {
+    /// Blocks that do not run together are seen to conflict without knowing who took part, or in what order. To find
+    /// out, `again` is asked to call its argument with an executor of the same launch on fresh memory.
+    pub fn hazards(&self, launch: &Launch, again: impl FnOnce(&mut dyn FnMut(&dyn Executor))) -> Found {
+        let (mut hazards, mut has_too_much_sharing) = (self.hazards.clone(), false);
+        if self.footprint.is_contested() {
             again(&mut |executor| {
-                let sightings = grid::find_parties(executor, launch, &self.blocks, &contested);
-                hazards.extend(sightings.iter().map(|sighting| sighting.resolve(executor, launch)));
+                let (found, is_whole) =
+                    between::search(executor, launch, &self.clusters, &self.footprint, self.has_fences);
+                hazards.extend(self.resolve(&found, executor, launch));
+                has_too_much_sharing = !is_whole;
             });
         }
-        // Of two races between the same lines, that between blocks is kept, as no barrier mends it.
-        let in_one_block = |it: &Hazard| it.rival.as_ref().is_none_or(|rival| rival.block == it.access.block);
-        hazards.sort_by(|a, b| (a.lines(), in_one_block(a), &a.place).cmp(&(b.lines(), in_one_block(b), &b.place)));
-        hazards.dedup_by(|a, b| a.lines() == b.lines());
-        hazards
+        hazards.sort_by(|a, b| a.lines().cmp(&b.lines()).then_with(|| a.rank().cmp(&b.rank())));
+        hazards.dedup_by(|other, kept| {
+            let is_same = other.lines().cmp(&kept.lines()).is_eq();
+            if is_same && !kept.has_signature(&other.signature()) {
+                kept.other_signatures.push(other.signature());
+            }
+            is_same
+        });
+        Found { hazards, has_too_much_sharing }
+    }
+
+    fn resolve(&self, sightings: &Sightings, executor: &dyn Executor, launch: &Launch) -> Vec<Hazard> {
+        let is_guess = |it: &Sighting| {
+            let mut sides = it.rival.into_iter().flat_map(|rival| [(it.access, rival), (rival, it.access)]);
+            sides.any(|(load, other)| {
+                self.guesses.contains(&load.site) && matches!(other.kind, Kind::Atomic | Kind::Reduction)
+            })
+        };
+        sightings.iter().filter(|it| !is_guess(it)).map(|it| Hazard::new(it, executor, launch)).collect()
     }
 }
 
 impl Executor for Watched<'_> {
     fn worker(&self) -> Box<dyn Worker + '_> {
-        Box::new(WatchedWorker { watched: self, inner: self.inner.worker(), checker: BlockChecker::default() })
+        let (inner, sites) = (self.inner.worker(), Sites::new(self.inner));
+        Box::new(WatchedWorker { watched: self, inner, checker: ClusterChecker::default(), sites })
     }
 
     fn site(&self, id: SiteId) -> Site {
@@ -159,6 +186,10 @@ impl Executor for Watched<'_> {
 
     fn resources(&self) -> Resources {
         self.inner.resources()
+    }
+
+    fn cluster(&self) -> Dim3 {
+        self.inner.cluster()
     }
 
     fn is_machine_code(&self) -> bool {
@@ -181,39 +212,58 @@ impl Executor for Watched<'_> {
 struct WatchedWorker<'a> {
     watched: &'a Watched<'a>,
     inner: Box<dyn Worker + 'a>,
-    checker: BlockChecker,
+    checker: ClusterChecker,
+    sites: Sites<'a>,
 }
 
 impl Worker for WatchedWorker<'_> {
     fn run_block(&mut self, block: Dim3, trace: &mut BlockTrace) -> Result<(), Fault> {
-        let Watched { launch, find_hazards, seen, .. } = self.watched;
-        trace.folding.ordered_shared = if *find_hazards { CHECKED_SHARED } else { 0 };
-        trace.events.are_wanted = *find_hazards;
-        self.inner.run_block(block, trace)?;
-        let block = launch.grid.linear(block);
-        let mut syncs = trace.warps.iter().flat_map(|warp| &warp.syncs);
-        let has_own_ordering = syncs.any(|sync| matches!(sync.kind, SyncKind::Fence | SyncKind::Event(_)));
-        let sightings = if *find_hazards && !has_own_ordering { self.checker.check(block, trace) } else { Vec::new() };
+        let watched = self.watched;
+        watched.traces.take(watched.cluster(), block, trace, |first, traces| self.run_cluster(first, traces))
+    }
 
-        let has_long_blocks = trace.has_repeats(&[Space::Shared, Space::Global]);
-        if self.watched.is_brief {
-            trace.warps.iter_mut().for_each(|warp| warp.repeats.clear());
+    fn run_cluster(&mut self, first: Dim3, traces: &mut [BlockTrace]) -> Result<(), Fault> {
+        let &Watched { launch, find_hazards, is_brief, ref seen, .. } = self.watched;
+        traces.iter_mut().for_each(|trace| ask_for_order(trace, find_hazards));
+        self.inner.run_cluster(first, traces)?;
+        let blocks = blocks_of(launch, self.watched.cluster(), first);
+        self.sites.begin_cluster();
+        let found = find_hazards.then(|| {
+            let sightings = self.checker.check(traces, &blocks, launch.grouping.is_cooperative, &mut self.sites);
+            let guesses: FxHashSet<_> = traces.iter().flat_map(sites::guesses).collect();
+            (sightings, guesses, replay::has_fences(traces), traces.iter().any(is_long))
+        });
+        if is_brief {
+            traces.iter_mut().flat_map(|trace| &mut trace.warps).for_each(|warp| warp.repeats.clear());
         }
 
         let mut seen = seen.lock().expect("no worker panicked");
-        seen.blocks.push(block);
-        seen.has_own_ordering |= has_own_ordering;
-        if *find_hazards {
+        seen.clusters.push(blocks[0]);
+        if let Some((sightings, guesses, has_fences, has_long_blocks)) = found {
+            sightings.iter().for_each(|&sighting| seen.sightings.add(sighting));
+            seen.guesses.extend(guesses);
+            seen.has_fences |= has_fences;
             seen.has_long_blocks |= has_long_blocks;
-            seen.footprint.note_conflicts(trace);
+            traces.iter().for_each(|trace| seen.footprint.note_conflicts(trace, &mut self.sites));
         }
-        seen.footprint.add(trace);
-        for sighting in sightings {
-            let kept = seen.sightings.entry(sighting.key()).or_insert(sighting);
-            if block < kept.access.block {
-                *kept = sighting;
-            }
-        }
+        traces.iter().for_each(|trace| seen.footprint.add(trace, &mut self.sites));
         Ok(())
     }
+}
+
+fn ask_for_order(trace: &mut BlockTrace, is_wanted: bool) {
+    trace.folding.ordered_shared = if is_wanted { CHECKED_SHARED } else { 0 };
+    trace.events.are_wanted = is_wanted;
+}
+
+fn is_long(trace: &BlockTrace) -> bool {
+    let has_gap = || (0..trace.warps.len()).any(|warp| trace.events.gap(warp).is_some());
+    trace.has_repeats(&[Space::Shared, Space::Cluster, Space::Global])
+        || has_gap() && (!trace.events.all.is_empty() || replay::has_fences(std::slice::from_ref(trace)))
+}
+
+/// The linear indices of a cluster's blocks, by rank.
+fn blocks_of(launch: &Launch, shape: Dim3, first: Dim3) -> Vec<u64> {
+    let index = |Dim3 { x, y, z }| launch.grid.linear(Dim3::new(first.x + x, first.y + y, first.z + z));
+    (0..shape.count()).map(|rank| index(shape.position(rank))).collect()
 }

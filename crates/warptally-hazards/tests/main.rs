@@ -9,6 +9,10 @@ enum Step {
     /// The word that thread `t` of block `b` touches, if any.
     Touch(Space, Kind, fn(b: u64, t: u64) -> Option<u64>),
     Sync(SyncKind),
+    /// The warps of a mask make an event, with these lanes.
+    Event(u32, u32, EventKind),
+    /// They make an access in the background.
+    Issue(u32, Queue, Space, Kind, fn(b: u64, t: u64) -> Option<u64>),
 }
 
 struct Script<'a>(&'a [Step]);
@@ -31,29 +35,39 @@ impl Executor for Script<'_> {
 impl Worker for Script<'_> {
     fn run_block(&mut self, block: Dim3, trace: &mut BlockTrace) -> Result<(), Fault> {
         trace.reset(2);
-        for warp in 0..2 {
-            for (step, line) in self.0.iter().zip(1..) {
-                match *step {
-                    Step::Sync(kind) => trace.warps[warp].sync(kind),
-                    Step::Touch(space, kind, word) => {
-                        let words: [_; 32] =
-                            std::array::from_fn(|lane| word(block.x.into(), (warp * 32 + lane) as u64));
-                        let mask = (0..32).map(|lane| u32::from(words[lane].is_some()) << lane).sum();
-                        let start = if space == Space::Global { buffer_address(0) } else { 0 };
-                        let op = Op::plain(space, kind, 4);
-                        if mask != 0 {
-                            trace.push_lanes(
-                                warp,
-                                SiteId(line),
-                                op,
-                                mask,
-                                &words.map(|word| start + 4 * word.unwrap_or(0)),
-                            );
-                        }
+        for (step, line) in self.0.iter().zip(1..) {
+            for warp in 0..2 {
+                let event = |kind, lanes| Event { kind, site: SiteId(line), lanes, turn: 2 * line + warp as u32 };
+                let (op, word) = match *step {
+                    Step::Touch(space, kind, word) => (Op::plain(space, kind, 4), word),
+                    Step::Issue(warps, queue, space, kind, word) if warps >> warp & 1 == 1 => {
+                        let (policy, lanes) =
+                            if queue == Queue::Products { (Policy::Product, !0) } else { (Policy::Bulk, 1) };
+                        trace
+                            .event(warp, event(EventKind::Issue { accesses: 1, end: Completion::Queue(queue) }, lanes));
+                        (Op { policy, ..Op::plain(space, kind, 4) }, word)
                     }
+                    other => {
+                        match other {
+                            Step::Sync(kind) => trace.warps[warp].sync(kind),
+                            Step::Event(warps, lanes, kind) if warps >> warp & 1 == 1 => {
+                                trace.event(warp, event(kind, lanes))
+                            }
+                            _ => {}
+                        }
+                        continue;
+                    }
+                };
+                let words: [_; 32] = std::array::from_fn(|lane| word(block.x.into(), (warp * 32 + lane) as u64));
+                let mask = (0..32).map(|lane| u32::from(words[lane].is_some()) << lane).sum();
+                let start = if op.space == Space::Global { buffer_address(0) } else { 0 };
+                if mask != 0 {
+                    trace.push_lanes(warp, SiteId(line), op, mask, &words.map(|word| start + 4 * word.unwrap_or(0)));
                 }
             }
+            trace.fold();
         }
+        trace.finish();
         Ok(())
     }
 }
@@ -81,7 +95,7 @@ fn observe(steps: &[Step]) -> Observed {
 }
 
 fn hazards(steps: &[Step]) -> Vec<String> {
-    let hazards = observe(steps).hazards(&launch(), |again| again(&Script(steps)));
+    let hazards = observe(steps).hazards(&launch(), |again| again(&Script(steps))).hazards;
     hazards.iter().map(|hazard| format!("{} {hazard}", hazard.kind)).collect()
 }
 
@@ -151,9 +165,97 @@ fn blocks_race_whatever_their_barriers_but_not_through_atomics() {
 }
 
 #[test]
-fn fences_turn_the_search_off_and_say_so() {
-    let steps = [Touch(Global, Store, |_, _| Some(0)), Step::Sync(SyncKind::Fence)];
-    assert!(hazards(&steps).is_empty() && observe(&steps).has_own_ordering());
+fn each_pair_of_lines_is_reported_once() {
+    let first = Touch(Shared, Store, |_, t| (t % 32 == 0).then_some(0));
+    let lines = |hazard: &String| {
+        let mut lines = Vec::from_iter(hazard.split("k:").skip(1).map(|rest| &rest[..1]));
+        lines.sort_unstable();
+        lines.join(" ")
+    };
+    assert_eq!(Vec::from_iter(hazards(&[first, first]).iter().map(lines)), ["1 1", "1 2", "2 2"]);
+}
+
+#[test]
+fn a_fence_orders_only_through_a_flag() {
+    let (data, count) = (Touch(Global, Store, |_, t| (t == 0).then_some(0)), |_, t| (t == 0).then_some(9));
+    let (fence, flag) = (Step::Sync(SyncKind::Fence), Touch(Global, Atomic, count));
+    assert_eq!(kinds(&[data, fence]), ["global-race"]);
+    assert_eq!(kinds(&[FILL_TILE, fence, READ_MIRRORED]), ["shared-race"]);
+    assert!(hazards(&[flag, data, fence, flag]).is_empty());
+    assert_eq!(kinds(&[Touch(Global, Reduction, count), data, fence, flag]), ["global-race"], "it reads no flag");
+}
+
+#[test]
+fn one_warps_wait_ends_a_product_for_its_warpgroup() {
+    let (queue, phase) = (Queue::Products, Phase { barrier: BarrierId::Memory(512), number: 0 });
+    let refilled = |pending| {
+        kinds(&[
+            FILL_TILE,
+            Step::Event(3, !0, EventKind::ProxyFence),
+            BARRIER,
+            Step::Issue(3, queue, Shared, Load, |_, t| Some(63 - t)),
+            Step::Event(3, !0, EventKind::Commit(queue)),
+            Step::Event(1, !0, EventKind::Drain { queue, pending, reads_only: false }),
+            Step::Event(1, 1, EventKind::Arrive(phase)),
+            Step::Event(2, !0, EventKind::Wait(phase)),
+            FILL_TILE,
+        ])
+    };
+    assert!(refilled(0).is_empty());
+    assert_eq!(refilled(1), ["shared-race"]);
+}
+
+#[test]
+fn a_bulk_store_ends_for_the_thread_that_waits_and_only_as_far_as_it_waits() {
+    let (queue, own) = (Queue::BulkCopies, |b, t| (t < 32).then_some(32 * b + t));
+    let read_back = |lanes, reads_only| {
+        kinds(&[
+            Step::Issue(1, queue, Global, Store, own),
+            Step::Event(1, !0, EventKind::Commit(queue)),
+            Step::Event(1, lanes, EventKind::Drain { queue, pending: 0, reads_only }),
+            BARRIER,
+            Touch(Global, Load, own),
+        ])
+    };
+    assert!(read_back(1, false).is_empty());
+    assert_eq!([read_back(1, true), read_back(2, false)], [["global-race"], ["global-race"]]);
+}
+
+#[test]
+fn a_proxy_fence_may_be_the_readers_but_must_follow_the_write() {
+    let (fence, store) = (
+        Step::Event(1, 1, EventKind::ProxyFence),
+        Step::Issue(1, Queue::BulkCopies, Shared, Load, |_, t| Some(63 - t)),
+    );
+    assert!(hazards(&[FILL_TILE, BARRIER, fence, store]).is_empty());
+    assert!(hazards(&[FILL_TILE, fence, BARRIER, store])[0].ends_with("with no proxy fence between the two"));
+}
+
+/// Each script has one store and one load, with barriers between, so a race is easy to tell thread by thread.
+#[test]
+fn barriers_of_parts_of_a_warp_order_lanes_through_one_another() {
+    let words: [fn(u64, u64) -> Option<u64>; 4] =
+        [|_, t| Some(t), |_, t| Some(t ^ 1), |_, t| Some(t ^ 16), |_, t| (t == 3).then_some(28)];
+    let masks = [0xFFFF, 0xFFFF_0000, 0x00FF_FF00, 0x5555_5555, 0xAAAA_AAAA_u32];
+    for (word, choice) in words.into_iter().flat_map(|word| (0..125).map(move |choice| (word, choice))) {
+        let barriers = [choice % 5, choice / 5 % 5, choice / 25].map(|index| masks[index]);
+        let told = |writer: u64| {
+            barriers.iter().fold(1_u32 << (writer % 32), |told, mask| if told & mask != 0 { told | mask } else { told })
+        };
+        let races = (0..64).any(|reader| word(0, reader).is_some_and(|writer| told(writer) >> (reader % 32) & 1 == 0));
+        let [first, second, third] = barriers.map(|mask| Step::Sync(SyncKind::Warp(mask)));
+        let found = kinds(&[FILL_TILE, first, second, third, Touch(Shared, Load, word)]);
+        assert_eq!(found.len(), usize::from(races), "{barriers:x?}");
+    }
+}
+
+#[test]
+fn a_block_that_has_lost_its_flags_is_long_and_not_racy() {
+    let filler = Touch(Global, Load, |_, t| (t == 0).then_some(512));
+    let (data, flag) = (|kind| Touch(Shared, kind, |_, t| Some(t % 32)), Touch(Global, Atomic, |_, _| Some(9)));
+    let mut steps = vec![filler; 1 << 18];
+    steps.extend([flag, data(Store), Step::Sync(SyncKind::Fence), flag]);
+    assert!(observe(&steps).has_long_blocks() && hazards(&steps).is_empty());
 }
 
 #[test]

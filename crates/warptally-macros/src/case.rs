@@ -12,6 +12,8 @@ pub const KEYS: [&str; 9] =
     ["block", "grid", "cache", "upload", "host", "tolerance", "absolute_tolerance", "check", "allow"];
 
 const CACHE_STATES: [(&str, &str); 3] = [("cold", "Cold"), ("warm", "Warm"), ("uploaded", "Uploaded")];
+/// How many of [`ALLOWABLE`] are hazards, which come first and can name a line.
+const HAZARDS: usize = 3;
 const ALLOWABLE: [(&str, &str); 6] = [
     ("shared_race", "SharedRace"),
     ("global_race", "GlobalRace"),
@@ -40,6 +42,8 @@ pub struct Case {
     pub check: Option<Expr>,
     /// Variants of `CheckId`.
     pub allow: Vec<Ident>,
+    /// Hazards that are allowed on one line of the kernel's file.
+    pub allowed_lines: Vec<(Ident, Expr)>,
     /// Other values of scalar parameters, for timing.
     pub bench: Vec<(Ident, Expr)>,
     /// A variant of `Omission`, and the reason.
@@ -88,6 +92,7 @@ impl Case {
             absolute_tolerance: None,
             check: None,
             allow: Vec::new(),
+            allowed_lines: Vec::new(),
             bench: Vec::new(),
             omission: None,
         }
@@ -134,7 +139,17 @@ impl Case {
             "tolerance" => self.tolerance = Some(value),
             "absolute_tolerance" => self.absolute_tolerance = Some(value),
             "check" => self.check = Some(value),
-            "allow" => self.allow = listed(&value).map(|name| variant(name, &ALLOWABLE)).collect::<Result<_>>()?,
+            "allow" => {
+                for entry in listed(&value) {
+                    match entry {
+                        Expr::Call(call) if call.args.len() == 1 => {
+                            self.allowed_lines
+                                .push((variant(&call.func, &ALLOWABLE[..HAZARDS])?, call.args[0].clone()));
+                        }
+                        _ => self.allow.push(variant(entry, &ALLOWABLE)?),
+                    }
+                }
+            }
             _ => match kernel.params.iter().find(|param| param.name == *key).map(|param| &param.kind) {
                 Some(ParamKind::Value) => self.values.push((key.clone(), value)),
                 Some(ParamKind::Global { .. }) => {

@@ -24,7 +24,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 pub use analysis::{BoundsProof, Nondeterminism};
 pub use error::{BindError, KernelError, ParseError};
 pub use limits::UNSKIPPED_WORK;
-use warptally_core::{Executor, Launch, Memory, Resources, Site, Suspicion};
+use warptally_core::{Executor, Launch, Memory, Resources, Site, Space, Suspicion};
 
 /// A PTX file.
 #[derive(Debug)]
@@ -171,6 +171,12 @@ impl Kernel {
     pub fn may_write(&self, launch: &Launch) -> Result<Vec<bool>, BindError> {
         let written = bind::Bound::new(self, launch, &Memory::new(&launch.buffers), Purpose::Traffic)?.written;
         Ok((0..launch.buffers.len()).map(|buffer| written & analysis::Targets::buffer(buffer) != 0).collect())
+    }
+
+    /// Whether the stores to `space` on two lines all write the same value, in any threads of the launch or of one block.
+    pub fn stores_one_value(&self, lines: [&Site; 2], space: Space, within_block: bool) -> bool {
+        let space = if space == Space::Global { program::StateSpace::Global } else { program::StateSpace::Shared };
+        analysis::stores_one_value(&self.program, lines, space, within_block)
     }
 
     pub fn prove_bounds(&self, launch: &Launch) -> Result<BoundsProof, BindError> {

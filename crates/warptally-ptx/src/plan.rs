@@ -126,6 +126,8 @@ pub struct Plan {
     pub has_cluster_barrier: bool,
     /// Whether a warp may arrive at a barrier without waiting.
     pub has_arrivals: bool,
+    /// Whether threads may order one another with fences and flags.
+    pub has_flags: bool,
 }
 
 /// A step before its registers have slots.
@@ -205,6 +207,8 @@ impl Plan {
             checks_accumulators: insts.iter().any(|inst| inst.op == Op::ReadsProduct),
             has_cluster_barrier: program.has(|op| matches!(op, Op::ClusterBarrier { .. })),
             has_arrivals: program.has(|op| matches!(op, Op::Barrier(it) if it.action == BarrierAction::Arrive)),
+            has_flags: program.has(|op| matches!(op, Op::Fence { .. }))
+                && program.has(|op| matches!(op, Op::Access(it) if it.polls())),
             tensor_tally: tensor_tally(program),
             predicates,
             steps,

@@ -255,6 +255,8 @@ pub enum Op {
     Fence {
         /// As one that reaches past the block does.
         invalidates_l1: bool,
+        /// Whether it is known to order nothing for other blocks.
+        is_within_block: bool,
     },
     Product(Product),
     /// Not an instruction: the next one reads a register that a warpgroup's product writes.

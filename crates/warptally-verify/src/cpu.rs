@@ -3,9 +3,9 @@
 use std::rc::Rc;
 
 use warptally_cases::{Entry, Suite};
-use warptally_core::{Buffer, CacheState, Case, CheckId, Finding, Launch, Memory, Policy, Resources, Results, units};
+use warptally_core::{Buffer, CacheState, Case, CheckId, Finding, Launch, Memory, Resources, Results, units};
 use warptally_gpu::{GpuError, Image};
-use warptally_hazards::{Hazard, Observed};
+use warptally_hazards::Hazard;
 use warptally_model::{Options, Prediction, Profile};
 use warptally_ptx::{Kernel, Purpose};
 
@@ -189,14 +189,13 @@ pub(crate) fn run(
             let again = run.observed.has_shared_hazards().then(again).transpose()?;
             let observed = again.as_ref().unwrap_or(&run.observed);
             modelled.find_hazards(searched, observed);
-            let exempt = modelled.reach_of_hazards(observed);
+            let exempt = modelled.reach_of_hazards();
             Some(Outputs { run, exempt, is_foreign: true })
         }
         (Some(run), Some(source)) => {
             let (expected, mut source_run) = source.watch(&case, profile, &same_blocks, true)?;
             modelled.find_hazards(source, &source_run.observed);
-            let mut outputs =
-                Outputs { run, exempt: modelled.reach_of_hazards(&source_run.observed), is_foreign: false };
+            let mut outputs = Outputs { run, exempt: modelled.reach_of_hazards(), is_foreign: false };
             let (results, results_differ) = outputs.against_source(&modelled, &mut source_run);
             let excesses = outputs.run.observed.footprint.beyond(&source_run.observed.footprint);
             let (checks, findings) =
@@ -252,15 +251,6 @@ impl Modelled {
         [self.notes_on_unused_buffers(), self.notes.clone(), self.notes_on_ptxas()].concat()
     }
 
-    /// One for each hazard that the case does not allow. It is a warning, unless `fails` gives words to end it with.
-    pub fn hazard_checks(&self, mut fails: impl FnMut(&Hazard) -> Option<&'static str>) -> Vec<Check> {
-        let check = |hazard: &Hazard| {
-            let (outcome, why) = fails(hazard).map_or((Outcome::Warning, ""), |why| (Outcome::Failed, why));
-            Check::new(hazard.kind, outcome, format!("{hazard}; {}{why}", hazard.advice()))
-        };
-        self.hazards.iter().filter(|hazard| !self.case.allow.contains(&hazard.kind)).map(check).collect()
-    }
-
     /// The same code's traffic again, for another GPU or with other options.
     pub(crate) fn predict(&self, profile: &Profile, options: &Options) -> Result<Self, Check> {
         let mut modelled = Self { profile: Rc::new(profile.clone()), options: options.clone(), ..self.clone() };
@@ -296,45 +286,6 @@ impl Modelled {
             return modelled.predict(&self.profile, &self.options);
         }
         Ok(modelled)
-    }
-
-    fn find_hazards(&mut self, code: Executable, observed: &Observed) {
-        let case = &self.case;
-        self.hazards = observed.hazards(&case.launch, |again| {
-            // The same launch was bound before, so this cannot fail.
-            _ = code.with_executor(case, |executor| {
-                again(executor);
-                Ok(())
-            });
-        });
-        let mut say = |outcome, message: &str| self.checks.push(Check::new(CheckId::Hazards, outcome, message));
-        if observed.has_own_ordering() {
-            let message = "races and reads of unwritten shared memory were not looked for, because the kernel orders its \
-                           threads with fences or partial barriers";
-            say(Outcome::NotChecked, message);
-        } else if self.hazards.iter().all(|hazard| case.allow.contains(&hazard.kind)) {
-            let (seen, all) = (units::count(observed.blocks()), units::count(case.launch.grid.count()));
-            let but = if self.hazards.is_empty() { "" } else { ", but for those that the case allows" };
-            if observed.has_long_blocks() {
-                let message = format!(
-                    "races, unwritten shared reads and skipped barriers were looked for only early in {seen} of {all} blocks, \
-                     as those are long"
-                );
-                say(Outcome::NotChecked, &message);
-            } else {
-                say(
-                    Outcome::Passed,
-                    &format!("no race or read of unwritten shared memory in {seen} of {all} blocks{but}"),
-                );
-            }
-        }
-        let mut policies = self.prediction.sites.iter().map(|site| site.op.policy);
-        if policies.any(|policy| matches!(policy, Policy::AsyncCopy | Policy::AsyncCopyBypassL1)) {
-            say(
-                Outcome::NotChecked,
-                "a missing wait for an asynchronous copy would not be found, as the CPU copies at once",
-            );
-        }
     }
 }
 

@@ -13,6 +13,7 @@ mod executable;
 mod export;
 mod gate;
 mod hardware;
+mod hazards;
 mod machine_code;
 mod outputs;
 mod ptx_uses;

@@ -2,7 +2,6 @@
 
 use warptally_cases::Recording;
 use warptally_core::{CheckId, Kind, Policy, Results, units};
-use warptally_hazards::Observed;
 use warptally_ptx::Nondeterminism;
 
 use crate::cpu::Modelled;
@@ -24,13 +23,14 @@ impl Modelled {
         self.decoded.reference().influenced(&self.case.launch, source).expect("the launch has run")
     }
 
-    pub(crate) fn reach_of_hazards(&self, observed: &Observed) -> Vec<bool> {
-        if self.hazards.is_empty() {
+    pub(crate) fn reach_of_hazards(&self) -> Vec<bool> {
+        let harmful = Vec::from_iter(self.hazards.iter().filter(|hazard| !hazard.is_one_value));
+        if harmful.is_empty() {
             return vec![false; self.case.launch.buffers.len()];
         }
         self.reach(Nondeterminism::Memory {
-            buffers: &observed.contested_buffers(),
-            shared: observed.has_shared_hazards(),
+            buffers: &Vec::from_iter(harmful.iter().filter_map(|hazard| hazard.buffer)),
+            shared: harmful.iter().any(|hazard| hazard.buffer.is_none()),
         })
     }
 

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use warptally_cases::{Accepted, Baseline, Entry, RecordedMachineCode, Recording, Suite};
 use warptally_core::CheckId;
 use warptally_gpu::GpuError;
+use warptally_hazards::Hazard;
 use warptally_model::Profile;
 
 use crate::analysis::{Analysis, Observation, Origin};
@@ -196,10 +197,16 @@ impl<'a> Verifier<'a> {
         let known = before.ok().flatten().filter(|_| !self.settings.blesses).and_then(|it| it.hazards.as_ref());
         let mut checks = modelled.hazard_checks(|hazard| {
             // A signature has no lines, as those move, so hazards of one kind can only be counted.
-            let count = |signatures: &Vec<String>| signatures.iter().filter(|it| **it == hazard.signature()).count();
+            let count = |signatures: &Vec<String>| signatures.iter().filter(|it| hazard.has_signature(it)).count();
+            let is_worse = |other: &Hazard| {
+                !other.is_one_value && !other.is_allowed(case) && other.signature() == hazard.signature()
+            };
+            let takes_blame = !hazard.is_one_value || !modelled.hazards.iter().any(is_worse);
             match known.map(count).zip(current.accepted.hazards.as_ref().map(count)) {
                 Some((0, _)) => Some(" (it is new since the baseline)"),
-                Some((then, now)) if now > then => Some(" (it or another of its kind is new since the baseline)"),
+                Some((then, now)) if now > then && takes_blame => {
+                    Some(" (it or another of its kind is new since the baseline)")
+                }
                 _ => (!is_foreign || strictness.strict).then_some(""),
             }
         });

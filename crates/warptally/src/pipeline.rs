@@ -1,6 +1,6 @@
 //! Waiting for the copies that [`Handle::copy_async`](crate::Handle::copy_async) starts.
 //!
-//! In the model a copy is complete at once, so it does not notice a missing wait.
+//! On the host a copy is complete at once, so only `verify` notices a missing wait, as a race.
 
 use crate::backend;
 

@@ -69,11 +69,20 @@ fn barriers(mode: u32, limit: u32) {
 #[test]
 fn barriers_that_only_some_threads_reach() {
     use FaultKind::DivergentBarrier;
-    check(barriers(0, 5), DivergentBarrier, "barrier", 5, "ends without reaching it");
-    check(barriers(0, 32), DivergentBarrier, "barrier", 32, "ends without reaching it");
+    assert_eq!([barriers(0, 5).run(), barriers(0, 32).run()], [Ok(()), Ok(())], "a thread may return before one");
     check(barriers(1, 5), DivergentBarrier, "barrier", 5, "passes it by");
     check(barriers(2, 32), DivergentBarrier, "one arm", 32, "passes it by");
     assert_eq!(barriers(2, 64).run(), Ok(()));
+    check(goes_round(&mut [0; 64]), DivergentBarrier, "gone round", 32, "passes it by");
+}
+
+#[kernel(block = 64, grid = 1)]
+fn goes_round(#[len(64)] dst: Out<u32>) {
+    let t = thread::thread_idx_x();
+    if t < 32 {
+        thread::sync_threads(); // gone round
+    }
+    dst[t] = t;
 }
 
 #[kernel(block = 32, grid = 1)]

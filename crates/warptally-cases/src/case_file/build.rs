@@ -4,7 +4,7 @@ use std::ops::{Range, RangeInclusive};
 
 use toml::{Spanned, Value as Toml};
 use warptally_core::{
-    Budget, Buffer, CacheState, Case, CheckId, Dim3, Grouping, Launch, LaunchError, Quantity, Results,
+    AllowedLine, Budget, Buffer, CacheState, Case, CheckId, Dim3, Grouping, Launch, LaunchError, Quantity, Results,
 };
 
 use super::Text;
@@ -53,13 +53,15 @@ pub fn case(text: &Text, syntax: &Spanned<CaseSyntax>, overrides: &[(&str, i128)
         return Err(text.error(case.cache.as_ref().map_or(0..0, Spanned::span), message));
     }
     let allowable = CheckId::ALLOWABLE.map(|id| (id.to_string(), id));
+    let (lines, kinds): (Vec<_>, Vec<_>) = case.allow.iter().partition(|entry| entry.get_ref().contains('@'));
     Ok(Case {
         name: case.name.get_ref().clone(),
         site: text.site(case.name.span()),
         launch,
         outputs: Vec::new(),
         results: case.tolerance.as_ref().map_or(Ok(Results::Equal), |tolerance| builder.tolerance(tolerance))?,
-        allow: case.allow.iter().map(|kind| builder.word(kind, &allowable)).collect::<Result<_>>()?,
+        allow: kinds.iter().map(|kind| builder.word(kind, &allowable)).collect::<Result<_>>()?,
+        allowed_lines: lines.iter().map(|entry| builder.allowed_line(entry)).collect::<Result<_>>()?,
         budgets: case.budget.iter().map(|(quantity, limit)| builder.budget(quantity, limit)).collect::<Result<_>>()?,
     })
 }
@@ -144,6 +146,18 @@ impl Builder<'_> {
             let names: Vec<_> = choices.iter().map(|(name, _)| name.as_ref()).collect();
             self.text.error(word.span(), format!("`{word}` is not known here; write one of {}", names.join(", ")))
         })
+    }
+
+    /// Reads `shared-race@file.cu:12`, or `shared-race@12`.
+    fn allowed_line(&self, entry: &Spanned<String>) -> Result<AllowedLine> {
+        let (kind, place) = entry.get_ref().split_once('@').unwrap_or_default();
+        let hazards = CheckId::ALLOWABLE.into_iter().filter(|id| id.is_hazard()).map(|id| (id.to_string(), id));
+        let check = self.word(&Spanned::new(entry.span(), kind.to_owned()), &Vec::from_iter(hazards))?;
+        let (file, line) = place.rsplit_once(':').unwrap_or(("", place));
+        let line = line.trim().parse().map_err(|_| {
+            self.text.error(entry.span(), format!("`{place}` is not a line; write it as in `{check}@kernel.cu:12`"))
+        })?;
+        Ok(AllowedLine { check, file: file.trim().into(), line })
     }
 
     fn blame(&self, error: &LaunchError, case: &CaseSyntax) -> Range<usize> {

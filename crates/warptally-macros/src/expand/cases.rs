@@ -100,6 +100,9 @@ fn build(parts: &Parts, case: &Case) -> TokenStream {
         quote!(#builder.budget(#text, #limit, #line)?;)
     });
     let (cache, upload) = (case.cache.iter(), case.upload.iter().map(|buffers| quote!(&[#(#buffers),*])));
+    let allowed_lines = case.allowed_lines.iter().map(
+        |(check, line)| quote!(#builder.allow_line(::warptally::__private::CheckId::#check, ::core::file!(), #line);),
+    );
     let (host, allow, results) = (&case.host, &case.allow, results(kernel, case));
     quote! {
         #(#values)*
@@ -110,6 +113,7 @@ fn build(parts: &Parts, case: &Case) -> TokenStream {
         #(#builder.upload(#upload);)*
         #builder.host(&[#(#host),*]);
         #builder.allow(&[#(::warptally::__private::CheckId::#allow),*]);
+        #(#allowed_lines)*
         #(#budgets)*
         #results
     }

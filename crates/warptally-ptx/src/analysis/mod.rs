@@ -17,6 +17,7 @@ mod suspicions;
 mod targets;
 mod thread;
 mod unset;
+mod uses;
 
 pub use accumulators::readers_of_products;
 pub use bounds::{BoundsProof, prove_bounds};
@@ -29,6 +30,7 @@ pub use slice::Slice;
 pub use suspicions::{suspicion, suspicions};
 pub use targets::Targets;
 pub use unset::unset_variables;
+pub use uses::{stores_one_value, uses};
 
 use crate::program::{Inst, Op, Program};
 

@@ -1,13 +1,14 @@
 //! Fits a kernel to one launch: checks the arguments, and lays out parameters and variables.
 
 mod layout;
+mod reports;
 pub mod variables;
 
 use std::sync::Arc;
 
 use warptally_core::{
-    Arg, BlockBox, BlockTrace, Buffer, ClusterTraces, Dim3, Executor, Grouping, Launch, Memory, Pages, RawBuffer,
-    Resources, Site, SiteId, Suspicion, Value, Worker, buffer_address,
+    Arg, Array, BlockBox, BlockTrace, Buffer, ClusterTraces, Dim3, Executor, Grouping, Launch, Memory, Pages,
+    RawBuffer, Resources, Site, SiteId, Space, Suspicion, Uses, Value, Worker, buffer_address,
 };
 
 use crate::analysis::{self, Slice, Targets};
@@ -234,6 +235,14 @@ impl Executor for Bound<'_> {
 
     fn suspicions(&self) -> &[Suspicion] {
         self.kernel.suspicions()
+    }
+
+    fn uses(&self, load: SiteId) -> Option<Uses> {
+        Some(self.uses_of(load))
+    }
+
+    fn array(&self, site: SiteId, space: Space, address: u64) -> Option<Array> {
+        self.array_at(site, space, address)
     }
 }
 

@@ -41,7 +41,7 @@ impl<'t> Lowering<'t> {
                 };
                 self.emit(Op::ClusterBarrier { waits }, &[], &[]);
                 if waits {
-                    self.emit(Op::Fence { invalidates_l1: true }, &[], &[]);
+                    self.emit(Op::Fence { invalidates_l1: true, is_within_block: false }, &[], &[]);
                 }
             }
             "fence" | "membar" if opcode.take("proxy") || opcode.take("mbarrier_init") => {

@@ -52,10 +52,11 @@ impl<'t> Lowering<'t> {
                 self.emit(Op::ActiveMask, &[dst], &[]);
             }
             "membar" | "fence" => {
-                let invalidates_l1 = !(opcode.take("cta") | opcode.take("release"));
+                let is_within_block = opcode.take("cta");
+                let invalidates_l1 = !(is_within_block | opcode.take("release"));
                 opcode.ignore(&["gl", "cluster", "gpu", "sys", "sc", "acq_rel", "acquire"]);
                 opcode.ignore(&["sync_restrict::shared::cta", "sync_restrict::shared::cluster"]);
-                self.emit(Op::Fence { invalidates_l1 }, &[], &[]);
+                self.emit(Op::Fence { invalidates_l1, is_within_block }, &[], &[]);
             }
             // These affect timing alone.
             "nanosleep" | "pmevent" | "griddepcontrol" => opcode.ignore(&["u32", "mask", "wait", "launch_dependents"]),

@@ -192,11 +192,11 @@ impl<'t> Lowering<'t> {
             access.space = StateSpace::Generic;
         }
         if matches!(order, Some("release" | "acq_rel")) {
-            self.emit(Op::Fence { invalidates_l1: false }, &[], &[]);
+            self.emit(Op::Fence { invalidates_l1: false, is_within_block }, &[], &[]);
         }
         self.emit(Op::Access(access), &dst, &src);
         if matches!(order, Some("acquire" | "acq_rel")) {
-            self.emit(Op::Fence { invalidates_l1: !is_within_block }, &[], &[]);
+            self.emit(Op::Fence { invalidates_l1: !is_within_block, is_within_block }, &[], &[]);
         }
         Ok(())
     }

@@ -113,9 +113,18 @@ pub struct SharedPlace {
 impl Run<'_, '_> {
     pub(super) fn event(&mut self, at: At, lanes: u32, kind: EventKind) {
         if self.trace.events.are_wanted {
-            let turn = self.private.common.turn.replace(self.private.common.turn.get().saturating_add(1));
-            self.trace.event(self.index, Event { kind, site: SiteId(at), lanes, turn });
+            self.trace.event(self.index, Event { kind, site: SiteId(at), lanes, turn: self.next_turn() });
         }
+    }
+
+    pub(super) fn note_resumption(&mut self) {
+        if self.plan.has_flags {
+            self.trace.resume(self.index, self.next_turn());
+        }
+    }
+
+    fn next_turn(&self) -> u32 {
+        self.private.common.turn.replace(self.private.common.turn.get().saturating_add(1))
     }
 
     pub(super) fn note_progress(&self) {

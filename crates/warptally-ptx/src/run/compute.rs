@@ -21,8 +21,9 @@ impl Run<'_, '_> {
         match inst.op {
             _ if mask == 0 => {}
             Op::Access(_) => self.access(index, mask)?,
-            Op::Fence { invalidates_l1 } => {
-                let kinds = [SyncKind::Fence].into_iter().chain(invalidates_l1.then_some(SyncKind::InvalidateL1));
+            Op::Fence { invalidates_l1, is_within_block } => {
+                let fence = if is_within_block { SyncKind::BlockFence } else { SyncKind::Fence };
+                let kinds = [fence].into_iter().chain(invalidates_l1.then_some(SyncKind::InvalidateL1));
                 kinds.for_each(|kind| self.trace.warps[self.index].sync(kind));
             }
             Op::Product(ref product) => self.product(index, product, mask)?,

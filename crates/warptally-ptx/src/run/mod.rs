@@ -242,6 +242,7 @@ impl<'a> Machine<'a> {
             };
             self.turn = next + 1;
             let mut run = self.warp(next, trace);
+            run.note_resumption();
             let stop = run.run().map_err(|halt| (next, halt))?;
             if stop != Stop::Yielded {
                 run.note_progress();

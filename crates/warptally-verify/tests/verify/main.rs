@@ -2,6 +2,7 @@
 
 mod doubts;
 mod hardware;
+mod hazards;
 
 use warptally_cases::{Entry, Suite, case_file};
 use warptally_core::Counter;

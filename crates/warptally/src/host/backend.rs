@@ -220,10 +220,22 @@ pub unsafe fn copy_async(mark: Mark, to: Place, from: Place, width: usize) {
 }
 
 #[inline(always)]
-pub fn commit_copies() {}
+pub fn commit_copies() {
+    record_anywhere(Event::Commit, 0);
+}
 
 #[inline(always)]
-pub fn wait_for_copies<const PENDING: u32>() {}
+pub fn wait_for_copies<const PENDING: u32>() {
+    record_anywhere(Event::Drain, PENDING.into());
+}
+
+/// No other lane waits for such an event, so it may be in code that the macro cannot see.
+#[inline(always)]
+fn record_anywhere(event: Event, payload: u64) {
+    let lane = Lane::current();
+    let place = Some(lane.place.get()).filter(|&place| place != Token::HIDDEN);
+    lane.record(place.unwrap_or(Token::start_of_depth(0)).with(event), payload);
+}
 
 /// A read and then a write are enough: lanes take turns, and blocks that share atomics run one after another.
 ///

@@ -5,8 +5,8 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use warptally_core::{
-    Budget, CacheState, Case, CheckId, Dim3, Executor, Launch, Memory, Omission, Placement, Quantity, Results, Site,
-    SourceCase,
+    AllowedLine, Budget, CacheState, Case, CheckId, Dim3, Executor, Launch, Memory, Omission, Placement, Quantity,
+    Results, Site, SourceCase,
 };
 
 use super::executor::{Model, SourceExecutor};
@@ -73,13 +73,23 @@ impl SourceCase for CaseSource {
             file: self.file,
             results: Results::Equal,
             allow: Vec::new(),
+            allowed_lines: Vec::new(),
             budgets: Vec::new(),
         };
         let site = site(self.file, self.line);
         unwind::catch_refusal(|| (self.build)(&mut builder).and_then(|()| builder.plan.validate()))
             .map_err(|reason| format!("{site}: case `{}` cannot be made: {reason}", self.name))?;
-        let CaseBuilder { plan, results, allow, budgets, .. } = builder;
-        Ok(Case { name: self.name(), site, launch: plan.launch, outputs: plan.outputs, results, allow, budgets })
+        let CaseBuilder { plan, results, allow, allowed_lines, budgets, .. } = builder;
+        Ok(Case {
+            name: self.name(),
+            site,
+            launch: plan.launch,
+            outputs: plan.outputs,
+            results,
+            allow,
+            allowed_lines,
+            budgets,
+        })
     }
 
     fn bench(&self) -> &[(&str, i128)] {
@@ -104,6 +114,7 @@ pub struct CaseBuilder<'a> {
     file: &'static str,
     results: Results,
     allow: Vec<CheckId>,
+    allowed_lines: Vec<AllowedLine>,
     budgets: Vec<Budget>,
 }
 
@@ -184,6 +195,10 @@ impl CaseBuilder<'_> {
 
     pub fn allow(&mut self, checks: &[CheckId]) {
         self.allow.extend(checks);
+    }
+
+    pub fn allow_line(&mut self, check: CheckId, file: &str, line: u32) {
+        self.allowed_lines.push(AllowedLine { check, file: file.into(), line });
     }
 
     pub fn budget(&mut self, quantity: &'static str, limit: f64, line: u32) -> Refusable {

@@ -6,8 +6,9 @@ use std::ptr;
 use std::rc::Rc;
 use std::sync::{Mutex, PoisonError};
 
-use warptally_core::{Arg, Dim3, Executor, Launch, Memory, Resources, Site, SiteId, Value, Worker};
+use warptally_core::{Arg, Array, Dim3, Executor, Launch, Memory, Resources, Site, SiteId, Space, Value, Worker};
 
+use super::arrays::SharedArrays;
 use super::backend::Place;
 use super::frame::{Function, NO_FUNCTION};
 use super::lane::{Block, WorkerId};
@@ -35,12 +36,13 @@ pub struct SourceExecutor<'a> {
     memory: &'a Memory,
     /// Each function that has run, and the id of its first site.
     functions: Mutex<Vec<(&'static Function, u32)>>,
+    arrays: SharedArrays,
 }
 
 impl<'a> SourceExecutor<'a> {
     /// `launch` must come from the same kernel's plan, and `memory` from its buffers.
     pub fn new(model: Model, launch: &'a Launch, memory: &'a Memory) -> Self {
-        Self { model, launch, memory, functions: Mutex::default() }
+        Self { model, launch, memory, functions: Mutex::default(), arrays: SharedArrays::default() }
     }
 }
 
@@ -54,6 +56,7 @@ impl Executor for SourceExecutor<'_> {
             grid: self.launch.grid,
             shared: vec![Cell::new(0); shared_bytes.div_ceil(16)].into(),
             static_shared: self.model.static_shared,
+            arrays: self.arrays.for_worker(shared_bytes),
             kernel: Cell::new(&NO_FUNCTION),
             ticks: Cell::new(0),
             unstarted: Cell::new((0, 0)),
@@ -80,6 +83,10 @@ impl Executor for SourceExecutor<'_> {
 
     fn resources(&self) -> Resources {
         Resources { registers: REGISTERS, static_shared: self.model.static_shared as u32, local: 0 }
+    }
+
+    fn array(&self, _: SiteId, space: Space, address: u64) -> Option<Array> {
+        self.arrays.at(address).filter(|_| space == Space::Shared)
     }
 }
 
@@ -142,13 +149,14 @@ impl Arguments<'_> {
     }
 
     fn extent(&mut self, name: &'static &'static str, item_size: usize) -> (Place, u64) {
+        let mut shared_offset = None;
         let (place, room) = match *self.next() {
             Value::Pointer { buffer, offset: 0 } => {
                 let (raw, _) = self.memory.raw(buffer);
                 (Place::global(self.block, raw, name, buffer), size_of_val(raw))
             }
             Value::Scalar { bits, .. } => {
-                let offset = self.block.static_shared + bits as usize;
+                let offset = *shared_offset.insert(self.block.static_shared + bits as usize);
                 (Place::shared(self.block, name, offset), size_of_val(&*self.block.shared).saturating_sub(offset))
             }
             _ => panic!("the launch gives `{name}` no buffer"),
@@ -156,6 +164,9 @@ impl Arguments<'_> {
         // SAFETY: any eight bytes are a `u64`.
         let len = unsafe { self.value::<u64>() };
         assert!(len.saturating_mul(item_size as u64) <= room as u64, "the launch's `{name}` is as long as it says");
+        if let Some(offset) = shared_offset {
+            self.block.arrays.note(name, offset, len, [item_size; 2]);
+        }
         (place, len)
     }
 }

@@ -141,6 +141,7 @@ impl Frame {
         if end > block.static_shared || !offset.is_multiple_of(16) {
             misjudged_array(name);
         }
+        block.arrays.note(name, offset, len as u64, [size_of::<T>(), size_of::<T::Element>()]);
         // SAFETY: the items are aligned, and lie in the block's shared memory.
         unsafe { Buffer::new(Place::shared(block, name, offset), len as u64) }
     }

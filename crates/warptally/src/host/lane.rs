@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use corosensei::Yielder;
 use warptally_core::{Dim3, Pages, WARP_SIZE};
 
+use super::arrays::SeenArrays;
 use super::collective::Request;
 use super::frame::{Function, NO_FUNCTION};
 use super::log::{LogRow, Token};
@@ -37,6 +38,7 @@ pub struct Block {
     pub shared: Box<[Cell<u128>]>,
     /// How many bytes of `shared` come before the dynamic part.
     pub static_shared: usize,
+    pub arrays: SeenArrays,
     pub kernel: Cell<&'static Function>,
     /// Iterations of loops inside closures, which leave nothing in the log.
     pub ticks: Cell<u64>,

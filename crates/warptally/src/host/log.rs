@@ -98,11 +98,17 @@ pub enum Event {
     /// The lane is suspended, here and at a collective. The payload is the line.
     Barrier,
     Collective,
+    /// Closes a group of asynchronous copies.
+    Commit,
+    /// Waits for such groups. The payload is how many may stay pending.
+    Drain,
 }
 
 const ACCESS: u32 = 1 << (EVENT_BITS - 1);
-const CONTROLS: [Event; 6] =
-    [Event::Iteration, Event::Call, Event::Fence, Event::Barrier, Event::Collective, Event::DeviceFence];
+const CONTROLS: [Event; 8] = {
+    use Event::*;
+    [Iteration, Call, Fence, Barrier, Collective, DeviceFence, Commit, Drain]
+};
 const KINDS: [Kind; 4] = [Kind::Load, Kind::Store, Kind::Atomic, Kind::Reduction];
 /// The ways in which a kernel's source can make an access.
 const MANNERS: [(Policy, L1Hint); 10] = {
@@ -131,6 +137,8 @@ impl Event {
             Event::Barrier => 3,
             Event::Collective => 4,
             Event::DeviceFence => 5,
+            Event::Commit => 6,
+            Event::Drain => 7,
             Event::Access(op) => {
                 let kind = match op.kind {
                     Kind::Load => 0,

@@ -2,7 +2,7 @@
 
 use std::hint::select_unpredictable;
 
-use warptally_core::{Access, BlockTrace, Shape, Site, SiteId, SyncKind, WARP_SIZE, lanes};
+use warptally_core::{Access, BlockTrace, EventKind, Queue, Shape, Site, SiteId, SyncKind, WARP_SIZE, lanes};
 
 use super::executor::Sites;
 use super::frame::Function;
@@ -37,6 +37,10 @@ pub struct Cursor {
     pub calls: Vec<(&'static Function, u32)>,
     /// The start of the latest iteration, and its lanes.
     pub latest_loop: Option<(&'static Function, u32, u32)>,
+    /// The point of the kernel's own body that it merged last since its last barrier.
+    pub point: u32,
+    /// Whether it has begun an iteration since then.
+    pub has_looped: bool,
 }
 
 /// Where merged entries go.
@@ -48,10 +52,17 @@ pub struct Output<'a, 'b> {
     pub steps: &'a mut u64,
 }
 
+impl Output<'_, '_> {
+    fn event(&mut self, kind: EventKind, site: u32, lanes: u32) {
+        self.trace
+            .event(self.warp, warptally_core::Event { kind, site: SiteId(site), lanes, turn: *self.steps as u32 });
+    }
+}
+
 impl Cursor {
     pub fn new() -> Self {
         let (heads, tails) = ([0; WARP_SIZE], [0; WARP_SIZE]);
-        Self { heads, tails, returned: 0, live: 0, calls: Vec::new(), latest_loop: None }
+        Self { heads, tails, returned: 0, live: 0, calls: Vec::new(), latest_loop: None, point: 0, has_looped: false }
     }
 
     pub fn site(&self, token: Token, line: u32) -> Site {
@@ -136,6 +147,7 @@ impl Cursor {
         let payload = payloads[group.trailing_zeros() as usize % WARP_SIZE];
         let (function, first_site) = self.calls[token.depth()];
         output.trace.work += 1;
+        self.point = if token.depth() == 0 { token.point() } else { self.point };
         match token.event() {
             Event::Access(op) => {
                 output.trace.work += ACCESS_WORK - 1;
@@ -149,18 +161,29 @@ impl Cursor {
                     output.trace.push_lanes(output.warp, site, op, group, payloads);
                 }
             }
-            Event::Iteration => self.latest_loop = Some((function, token.point(), group)),
+            Event::Iteration => (self.latest_loop, self.has_looped) = (Some((function, token.point(), group)), true),
             Event::Call => {
                 // SAFETY: `Frame::call` wrote the address of a static here.
                 let callee = unsafe { &*std::ptr::with_exposed_provenance::<Function>(payload as usize) };
                 self.calls.truncate(token.depth() + 1);
                 self.calls.push((callee, output.sites.first_id(callee)));
             }
-            Event::Fence => output.trace.warps[output.warp].sync(SyncKind::Fence),
+            Event::Fence => output.trace.warps[output.warp].sync(SyncKind::BlockFence),
             Event::DeviceFence => {
                 [SyncKind::Fence, SyncKind::InvalidateL1]
                     .into_iter()
                     .for_each(|it| output.trace.warps[output.warp].sync(it));
+            }
+            Event::Commit => output.event(EventKind::Commit(Queue::Copies), first_site + token.point(), group),
+            Event::Drain => {
+                // Lanes at two waits of one basic block can have the same token.
+                let mut left = group;
+                while let Some(pending) = lanes(left).next().map(|lane| payloads[lane]) {
+                    let alike = left & mask_of(|lane| payloads[lane] == pending);
+                    let kind = EventKind::Drain { queue: Queue::Copies, pending: pending as u32, reads_only: false };
+                    output.event(kind, first_site + token.point(), alike);
+                    left &= !alike;
+                }
             }
             Event::Barrier | Event::Collective => return Some(Pause::Waiting { group, token, line: payload as u32 }),
         }

@@ -3,6 +3,7 @@
 //! Each lane writes what it does to a [`log`]. [`merge`] lines the lanes of a warp up again and writes the trace.
 //! [`scheduler`] runs the warps of a block, suspending lanes at barriers, and [`executor`] offers that to the tools.
 
+mod arrays;
 pub mod backend;
 pub mod call;
 pub mod case;

@@ -106,6 +106,9 @@ impl<'a> Scheduler<'a> {
     }
 
     fn run_turn(&mut self, index: usize, trace: &mut BlockTrace) -> Result<(), Failure> {
+        if matches!(self.warps[index].state, State::Unstarted | State::Ready(_)) {
+            trace.resume(index, self.steps as u32);
+        }
         for _ in 0..TURN {
             match self.warps[index].state {
                 State::Unstarted => self.start_lanes(index)?,
@@ -132,17 +135,18 @@ impl<'a> Scheduler<'a> {
             Pause::Starved(group) => return Ok(State::Ready(group)),
             Pause::Waiting { group, token, line } => (group, token, line),
         };
-        let (Warp { cursor, members, .. }, first) = (&self.warps[index], index * WARP_SIZE);
+        let (cursor, first) = (&self.warps[index].cursor, index * WARP_SIZE);
         if token.event() == Event::Collective {
             return collective::answer(&self.lanes[first..], group, cursor.live & !group, &mut trace.warps[index])
                 .map(|()| State::Ready(group))
                 .map_err(|(lane, detail)| divergent(first + lane, cursor.site(token, line), detail));
         }
-        match lanes(members & !group).next() {
+        // A thread may return before a barrier.
+        match lanes(cursor.live & !group).next() {
             None => Ok(State::AtBarrier { token, line }),
             Some(absent) => {
                 let waiting = first + group.trailing_zeros() as usize;
-                Err(self.missed_barrier(first + absent, waiting, cursor.site(token, line), !has(cursor.live, absent)))
+                Err(self.missed_barrier(first + absent, waiting, cursor.site(token, line)))
             }
         }
     }
@@ -158,14 +162,20 @@ impl<'a> Scheduler<'a> {
         let is_there = |warp: &Warp| {
             warp.state == State::AtBarrier { token, line } && function(warp) == function(&self.warps[leader])
         };
-        if let Some(absent) = self.warps.iter().position(|warp| !is_there(warp)) {
-            let (site, has_ended) =
-                (self.warps[leader].cursor.site(token, line), self.warps[absent].state == State::Ended);
-            return Err(self.missed_barrier(absent * WARP_SIZE, leader * WARP_SIZE, site, has_ended));
+        // Unless a loop lies between, a warp that got further in the kernel than the barrier went round it.
+        let Cursor { point, has_looped, .. } = self.warps[leader].cursor;
+        let has_returned = |warp: &Warp| warp.state == State::Ended && (has_looped || warp.cursor.point <= point);
+        if let Some(absent) = self.warps.iter().position(|warp| !is_there(warp) && !has_returned(warp)) {
+            let site = self.warps[leader].cursor.site(token, line);
+            let waiting = leader * WARP_SIZE + self.warps[leader].cursor.live.trailing_zeros() as usize;
+            return Err(self.missed_barrier(absent * WARP_SIZE, waiting, site));
         }
         for (warp, trace) in self.warps.iter_mut().zip(&mut trace.warps) {
-            warp.state = State::Ready(warp.members);
-            trace.sync(SyncKind::Block);
+            (warp.cursor.point, warp.cursor.has_looped) = (0, false);
+            if warp.state != State::Ended {
+                warp.state = State::Ready(warp.cursor.live);
+                trace.sync(SyncKind::Block);
+            }
         }
         Ok(())
     }
@@ -198,6 +208,7 @@ impl<'a> Scheduler<'a> {
             *tail = rows_written(lane, log);
         }
         (cursor.returned, cursor.live, cursor.latest_loop) = (returned, members, None);
+        (cursor.point, cursor.has_looped) = (0, false);
         let kernel = self.block.kernel.get();
         cursor.calls.clear();
         cursor.calls.push((kernel, self.sites.first_id(kernel)));
@@ -255,10 +266,13 @@ impl<'a> Scheduler<'a> {
     }
 
     #[cold]
-    fn missed_barrier(&self, absent: usize, waiting: usize, site: Site, has_ended: bool) -> Failure {
-        let instead = if has_ended { "ends without reaching it" } else { "takes a path that passes it by" };
+    fn missed_barrier(&self, absent: usize, waiting: usize, site: Site) -> Failure {
         let waiting = self.lanes[waiting].thread;
-        divergent(absent, site, format!("thread {waiting} waits at this barrier, but this thread {instead}"))
+        divergent(
+            absent,
+            site,
+            format!("thread {waiting} waits at this barrier, but this thread takes a path that passes it by"),
+        )
     }
 
     #[cold]
@@ -328,10 +342,6 @@ impl Worker for Scheduler<'_> {
 
 fn divergent(thread: usize, site: Site, detail: String) -> Failure {
     Box::new((thread, Stop { kind: FaultKind::DivergentBarrier, site, detail }))
-}
-
-fn has(mask: u32, lane: usize) -> bool {
-    mask >> lane & 1 == 1
 }
 
 #[inline(always)]

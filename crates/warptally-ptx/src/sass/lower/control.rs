@@ -82,7 +82,7 @@ impl<'l> Lowering<'_, 'l> {
             // The second half of an acquire empties L1.
             "MEMBAR" | "CCTL" if name == "MEMBAR" || cursor.take("IVALL") => {
                 cursor.ignore(&["SC", "ALL", "CTA", "SM", "GPU", "SYS", "VC"]);
-                self.emit(Op::Fence { invalidates_l1: name == "CCTL" }, &[], &[]);
+                self.emit(Op::Fence { invalidates_l1: name == "CCTL", is_within_block: false }, &[], &[]);
             }
             _ if TIMING.contains(&name) => {
                 cursor.ignore_all();
