@@ -13,7 +13,7 @@ use warptally_model::{Options, Profile, calibration, predict};
 use warptally_ptx::{Module, Purpose};
 
 /// The folder, the GPU, and its number of launches.
-const SETS: [(&str, &str, usize); 12] = [
+const SETS: [(&str, &str, usize); 13] = [
     ("ground-truth", "h100", 122),
     ("ground-truth", "h200", 122),
     ("further", "h100", 28),
@@ -24,6 +24,7 @@ const SETS: [(&str, &str, usize); 12] = [
     ("caches", "h100", 255),
     ("patterns", "h100", 41),
     ("unseen", "h100", 20),
+    ("blind", "h100", 41),
     ("production", "h100", 10),
     ("production", "h200", 10),
 ];
@@ -136,8 +137,9 @@ fn the_production_patterns_pass_on_both_gpus() {
 }
 
 #[test]
-fn the_machine_code_misses_nothing_in_eight_sets() {
-    for folder in ["ground-truth", "further", "held-out", "write-back", "patterns", "unseen", "local", "local-held-out"]
+fn the_machine_code_misses_nothing_in_nine_sets() {
+    for folder in
+        ["ground-truth", "further", "held-out", "write-back", "patterns", "unseen", "blind", "local", "local-held-out"]
     {
         let Some(misses) = misses_of_machine_code(folder) else { return };
         assert_eq!(misses, [""; 0]);
