@@ -206,7 +206,8 @@ impl Profile {
             self.f32_flops_per_second,
             self.f64_flops_per_second,
         ];
-        let mut peaks = peaks.into_iter().chain(self.tensor_flops_per_second.into_iter().flat_map(TensorPeaks::all).flatten());
+        let mut peaks =
+            peaks.into_iter().chain(self.tensor_flops_per_second.into_iter().flat_map(TensorPeaks::all).flatten());
         let rules = [
             ("multiprocessors", "from 1 to 1024", (1..=1024).contains(&self.multiprocessors)),
             ("threads_per_sm", "from 1024 to 8192", (1024..=8192).contains(&self.threads_per_sm)),

@@ -48,7 +48,8 @@ fn what_cannot_run_is_refused_by_name_for_its_kernel_alone() {
 #[test]
 fn a_refusal_lists_all_that_is_missing() {
     let refusal = |text: String| Module::parse(&text, "k.ptx").unwrap().kernel("k").unwrap_err().to_string();
-    let mma = "mma.sp.sync.aligned.m16n8k16.row.col.f16.f16.f16.f16 {%r0, %r1}, {%r2, %r2}, {%r3, %r3}, {%r0, %r1}, %r2, 0;";
+    let mma =
+        "mma.sp.sync.aligned.m16n8k16.row.col.f16.f16.f16.f16 {%r0, %r1}, {%r2, %r2}, {%r3, %r3}, {%r0, %r1}, %r2, 0;";
     let body = format!("\n{mma} {mma}\ndiscard.L2 [%d0], 128; call f, ();");
     assert_eq!(
         refusal(module(

@@ -3,8 +3,20 @@
 use std::collections::HashSet;
 
 /// The instructions in which a warp's lanes see each other.
-const WARP_WIDE: [&str; 11] =
-    ["shfl", "vote", "match", "redux", "activemask", "elect", "mma", "wmma", "ldmatrix", "stmatrix", "movmatrix"];
+const WARP_WIDE: [&str; 12] = [
+    "shfl",
+    "vote",
+    "match",
+    "redux",
+    "activemask",
+    "elect",
+    "mma",
+    "wmma",
+    "wgmma",
+    "ldmatrix",
+    "stmatrix",
+    "movmatrix",
+];
 
 pub(crate) struct PtxUses {
     /// For each parameter.

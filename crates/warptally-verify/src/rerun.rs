@@ -67,7 +67,8 @@ impl Decoded {
     pub(crate) fn unused_buffers(&self, launch: &Launch) -> Vec<usize> {
         let pointers = |args: &mut dyn Iterator<Item = &Arg>, wanted: usize| {
             let fields = args.flat_map(Arg::fields);
-            fields.filter(|it| matches!(*it.value, Value::Pointer { buffer, .. } if buffer == wanted)).count()
+            let points = |value: &Value| matches!(*value, Value::Pointer { buffer, .. } | Value::TensorMap { buffer, .. } if buffer == wanted);
+            fields.filter(|it| points(it.value)).count()
         };
         let is_unused = |&buffer: &usize| {
             let all = pointers(&mut launch.args.iter().chain(&launch.variables), buffer);

@@ -1,6 +1,6 @@
 //! How the lanes of a request lie, and what a group of a kernel's accesses adds up to.
 
-use warptally_core::{Kind, Site};
+use warptally_core::{Kind, Policy, Site};
 use warptally_model::{Example, SiteTraffic};
 
 use crate::units;
@@ -109,6 +109,11 @@ impl<'a> Accesses<'a> {
         self.0.iter().copied().filter(|site| keep(site)).collect()
     }
 
+    /// Without the bulk copies, whose requests are only pieces of a box.
+    pub fn of_lanes(&self) -> Self {
+        self.only(|site| !site.op.policy.is_bulk())
+    }
+
     pub fn sum(&self, figure: impl Fn(&SiteTraffic) -> u64) -> u64 {
         self.0.iter().map(|site| figure(site)).sum()
     }
@@ -138,7 +143,8 @@ impl<'a> Accesses<'a> {
 }
 
 pub(super) fn pattern(site: &SiteTraffic) -> Option<Pattern> {
-    site.worst.as_ref().map(|example| Pattern::of(example, site.op.width))
+    let has_lanes = !site.op.policy.is_bulk() && site.op.policy != Policy::Product;
+    site.worst.as_ref().filter(|_| has_lanes).map(|example| Pattern::of(example, site.op.width))
 }
 
 /// "; in the worst request, …", if one was kept.

@@ -92,7 +92,9 @@ impl<'a> Buffer<'a, '_> {
         let wasteful = self.is_wasteful(ledger.sector_waste, self.traffic.needed_read_bytes);
         let padded = self.is_wasteful(ledger.write_padding, self.traffic.needed_write_bytes);
         let mut loads = self.uncoalesced(&self.loads, wasteful).or_else(|| self.misaligned(&self.loads));
+        loads = loads.or_else(|| self.ragged_rows(&self.loads));
         let stores = self.uncoalesced(&self.stores, padded).or_else(|| self.misaligned(&self.stores));
+        let stores = stores.or_else(|| self.ragged_rows(&self.stores));
         let mut atomics = self.contention().or_else(|| self.uncoalesced(&self.atomics, wasteful));
 
         // What no fault answers for is put down to rounding.
@@ -163,6 +165,7 @@ impl<'a> Buffer<'a, '_> {
     fn uncoalesced(&self, accesses: &Accesses<'a>, wasteful: bool) -> Option<Draft<'a>> {
         // Up to four sectors is what a warp of floats takes anyway, as when a few rows each broadcast one value.
         let bad = accesses
+            .of_lanes()
             .only(|site| scattered(site) * 4 >= site.ideal_sectors && (wasteful || site.sectors > 4 * site.requests));
         let worst = bad.max(scattered).filter(|_| self.matters_at_l1(bad.sum(scattered), 20))?;
         let extra = bad.sum(|site| site.sectors.saturating_sub(site.ideal_sectors)) * SECTOR_BYTES;
@@ -181,7 +184,7 @@ impl<'a> Buffer<'a, '_> {
     }
 
     fn misaligned(&self, accesses: &Accesses<'a>) -> Option<Draft<'a>> {
-        let bad = accesses.only(|site| site.misaligned_sectors * 10 >= site.ideal_sectors);
+        let bad = accesses.of_lanes().only(|site| site.misaligned_sectors * 10 >= site.ideal_sectors);
         let extra = bad.sum(|site| site.misaligned_sectors);
         let worst = bad.max(|site| site.misaligned_sectors).filter(|_| self.matters_at_l1(extra, 50))?;
         let text = format!(
@@ -200,8 +203,25 @@ impl<'a> Buffer<'a, '_> {
         Some(if draft.finding.id == id::HALO { draft.finding.into() } else { draft })
     }
 
+    fn ragged_rows(&self, accesses: &Accesses<'a>) -> Option<Draft<'a>> {
+        let unused = |site: &SiteTraffic| site.sectors.saturating_sub(site.lane_bytes.div_ceil(SECTOR_BYTES));
+        let bad = accesses.only(|site| site.op.policy.is_bulk() && unused(site) * 10 >= site.sectors);
+        let extra = bad.sum(unused);
+        let worst = bad.max(unused).filter(|_| self.matters_at_l1(extra, 50))?;
+        let text = format!(
+            "The rows that bulk copies {} `{}`{} start or end inside a sector, so {} take {} of sectors.",
+            if worst.op.kind == Kind::Load { "read from" } else { "write to" },
+            self.name,
+            bad.spread(),
+            bytes(bad.sum(|site| site.lane_bytes)),
+            bytes(bad.sum(|site| site.sectors) * SECTOR_BYTES),
+        );
+        let finding = Finding::new(id::MISALIGNED, Verdict::Fix, text).of_bytes(extra * SECTOR_BYTES);
+        Some(Draft::new(finding, Ailment::Misaligned, worst, extra))
+    }
+
     fn contention(&self) -> Option<Draft<'a>> {
-        let worst = self.atomics.max(|site| site.sectors)?;
+        let worst = self.atomics.max(|site| site.sectors).filter(|site| !site.op.policy.is_bulk())?;
         let (lanes, colliding) = (self.atomics.lanes(), self.atomics.sum(|site| site.colliding_lanes));
         let words = (self.traffic.needed_write_bytes / u64::from(worst.op.width)).max(1);
         // Lanes of one request that share a word are served one after another, as sectors are.
@@ -287,8 +307,11 @@ impl<'a> Buffer<'a, '_> {
         let unused = self.traffic.ledger.prefetched;
         (unused > 0).then(|| {
             let text = format!(
-                "A `prefetch`, `.L2::128B` or `.L2::256B` brings {} of `{}` from DRAM that the kernel does not read \
-                 while L2 holds it.",
+                "{} brings {} of `{}` from DRAM that the kernel does not read while L2 holds it.",
+                match self.loads.of_lanes().is_empty() && !self.loads.is_empty() {
+                    true => "A prefetch or the tensor map's `l2_promotion`",
+                    false => "A `prefetch`, `.L2::128B` or `.L2::256B`",
+                },
                 bytes(unused),
                 self.name,
             );

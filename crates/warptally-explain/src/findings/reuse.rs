@@ -39,17 +39,25 @@ pub(super) fn findings<'a>(
                 figure((in_blocks / distinct as f64).round().max(2.0))
             )
         };
-        let again = "comes back to data that L1 has dropped, or that its loads pass L1 by";
+        let is_bulk = worst.op.policy.is_bulk();
+        let (again, holder) = match is_bulk {
+            true => ("copies the same data again", "each copies it to its own shared memory"),
+            false => (
+                "comes back to data that L1 has dropped, or that its loads pass L1 by",
+                "each SM's L1 has to get its own copy",
+            ),
+        };
         let cause = match in_blocks {
             Some(in_blocks) if in_blocks < 1.5 * distinct as f64 => format!("A block {again}"),
             Some(in_blocks) if read as f64 >= 1.5 * in_blocks => format!("{}, and each {again}", sharers(in_blocks)),
-            Some(in_blocks) => sharers(in_blocks) + ", and each SM's L1 has to get its own copy",
+            Some(in_blocks) => format!("{}, and {holder}", sharers(in_blocks)),
             None => format!("Several blocks fetch the same data, or a block {again}"),
         };
         let name = evidence.buffer_name(index);
         let text = format!(
-            "{} of `{name}` crosses from L2 to L1, {} times the {} of its sectors that are read. {cause}.",
+            "{} of `{name}` crosses from L2 to {}, {} times the {} of its sectors that are read. {cause}.",
             bytes(read),
+            if is_bulk { "the SMs" } else { "L1" },
             figure(read as f64 / distinct.max(1) as f64),
             bytes(distinct),
         );

@@ -21,7 +21,8 @@ const TOP: f64 = 20.0;
 /// A title and the pictures: of the first finding that has a request or else, as all are harmless, of the busiest access.
 pub(super) fn draw(explanation: &Explanation) -> Option<(String, String)> {
     let evidence = &explanation.evidence;
-    let can_be_drawn = |line: &&SiteTraffic| line.worst.is_some() && line.op.space != Space::Local;
+    let can_be_drawn =
+        |line: &&SiteTraffic| line.worst.is_some() && line.op.space != Space::Local && !line.op.policy.is_bulk();
     let faults = explanation.findings.iter().filter(|it| it.verdict != Verdict::Expected || it.remedy.is_some());
     let fault = faults.filter_map(|finding| Some((finding, line_of(evidence, finding).filter(can_be_drawn)?))).next();
     let busiest =

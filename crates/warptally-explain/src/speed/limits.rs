@@ -56,7 +56,8 @@ impl Limit {
 
     /// A grid of few blocks leaves SMs idle, and their part of a peak with them.
     pub fn share_in_use(self, evidence: &Evidence, profile: &Profile) -> f64 {
-        let launch = evidence.launch.filter(|_| matches!(self, Self::OnChip | Self::Arithmetic | Self::Tensor | Self::Issue));
+        let launch =
+            evidence.launch.filter(|_| matches!(self, Self::OnChip | Self::Arithmetic | Self::Tensor | Self::Issue));
         launch.map_or(1.0, |launch| (launch.grid.count() as f64 / f64::from(profile.multiprocessors)).min(1.0))
     }
 
@@ -166,7 +167,9 @@ impl Speed {
         let (limit, min) = (tightest.name(), units::time(floor));
         let unknown = match (self.flops, self.flop_peak) {
             (None, _) => " FLOPs were not counted, so compute is not ruled out.",
-            (_, None) if self.tensor_flops > 0.0 => " The tensor cores' peak is not known, so compute is not ruled out.",
+            (_, None) if self.tensor_flops > 0.0 => {
+                " The tensor cores' peak is not known, so compute is not ruled out."
+            }
             _ => "",
         };
         let words = match self.duration {

@@ -65,9 +65,15 @@ impl Tier {
                 &[Counter::SharedLoadWavefronts, Counter::MatrixLoadWavefronts, Counter::ProductWavefronts],
                 L1_CYCLE_BYTES as f64,
             ),
-            (Self::Shared, true) => {
-                (&[Counter::SharedStoreWavefronts, Counter::SharedAtomicWavefronts, Counter::MatrixStoreWavefronts, Counter::AsyncCopyWavefronts], L1_CYCLE_BYTES as f64)
-            }
+            (Self::Shared, true) => (
+                &[
+                    Counter::SharedStoreWavefronts,
+                    Counter::SharedAtomicWavefronts,
+                    Counter::MatrixStoreWavefronts,
+                    Counter::AsyncCopyWavefronts,
+                ],
+                L1_CYCLE_BYTES as f64,
+            ),
             (Self::L1, false) => (&[Counter::LoadSectors, Counter::LocalLoadSectors], sector),
             (Self::L1, true) => (
                 &[Counter::StoreSectors, Counter::LocalStoreSectors, Counter::AtomicSectors, Counter::ReductionSectors],
@@ -75,7 +81,15 @@ impl Tier {
             ),
             (Self::L2, false) => (&[Counter::L2ReadSectors], sector),
             // Every atomic's sector goes on to L2, whose own counter of writes leaves them out.
-            (Self::L2, true) => (&[Counter::L2WriteSectors, Counter::AtomicSectors, Counter::ReductionSectors, Counter::BulkReductionSectors], sector),
+            (Self::L2, true) => (
+                &[
+                    Counter::L2WriteSectors,
+                    Counter::AtomicSectors,
+                    Counter::ReductionSectors,
+                    Counter::BulkReductionSectors,
+                ],
+                sector,
+            ),
             (Self::Dram, false) => (&[Counter::DramReadBytes], 1.0),
             (Self::Dram, true) => (&[Counter::DramWriteBytes], 1.0),
             (Self::Host, false) => (&[Counter::HostReadSectors], sector),
@@ -219,7 +233,8 @@ impl Speed {
         let tensor_flops = modelled.tensor().iter().map(|&count| count as f64).sum();
         // Tensor cores work beside the others, so the slower kind sets the time.
         let slower = profile.and_then(|profile| {
-            let plain = double / profile.f64_flops_per_second + (all - tensor_flops - double) / profile.f32_flops_per_second;
+            let plain =
+                double / profile.f64_flops_per_second + (all - tensor_flops - double) / profile.f32_flops_per_second;
             let tensor = profile.tensor_seconds(modelled)?;
             Some(if tensor > plain { (Limit::Tensor, tensor) } else { (Limit::Arithmetic, plain) })
         });

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use warptally_core::{Access, BlockTrace, Change, Kind, Op, Resources, Site, SiteId, Space, WARP_SIZE, lanes};
+use warptally_core::{Access, BlockTrace, Change, Kind, Op, Policy, Resources, Site, SiteId, Space, WARP_SIZE, lanes};
 
 use super::excerpt::{Excerpt, SHORT};
 use super::rewrite::{move_lanes, shape_id};
@@ -55,6 +55,8 @@ pub fn search(replay: &Replay, worst: &SiteTraffic) -> Option<Candidate> {
     };
     let array = arrays.iter().max_by(|a, b| conflicts(a).total_cmp(&conflicts(b)))?;
     let own = within(array);
+    // Tensor maps and descriptors allow only a few layouts of their own.
+    own.iter().all(|it| !it.op.policy.is_bulk() && it.op.policy != Policy::Product).then_some(())?;
 
     let (conflicted, free): (Vec<_>, Vec<_>) = own.iter().copied().partition(|it| it.excess > 0);
     let scored = [thinned(&conflicted), thinned(&free)].concat();

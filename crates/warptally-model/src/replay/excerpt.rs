@@ -27,7 +27,8 @@ pub struct TracedBlocks {
     /// An inner block comes first, then its neighbours along x and y.
     pub traces: Vec<(Dim3, BlockTrace)>,
     pub sites: FxHashMap<SiteId, Site>,
-    pub interact: bool,
+    /// Whether blocks depend on their order or on their cluster, so that their work cannot be dealt out anew.
+    pub are_bound: bool,
     buffers: usize,
 }
 
@@ -55,12 +56,13 @@ impl TracedBlocks {
         let mut blocks = Self { buffers: launch.buffers.len(), ..Self::default() };
         replay.rerun.with_executor(launch, &mut |executor| {
             let mut worker = executor.worker();
-            blocks.interact = executor.blocks_interact();
+            blocks.are_bound = executor.blocks_interact() || executor.cluster().count() > 1;
             let run = |block: u64| {
                 let (block, mut trace) = (launch.grid.position(block), BlockTrace::default());
                 worker.run_block(block, &mut trace).ok().map(|()| (block, trace))
             };
-            blocks.traces = pick(blocks.interact).into_iter().map(run).collect::<Option<_>>().unwrap_or_default();
+            blocks.traces =
+                pick(executor.blocks_interact()).into_iter().map(run).collect::<Option<_>>().unwrap_or_default();
             for warp in blocks.traces.iter().flat_map(|(_, trace)| &trace.warps) {
                 for access in warp.accesses.iter().chain(warp.repeats.iter().map(|repeat| &repeat.first)) {
                     blocks.sites.entry(access.site).or_insert_with(|| executor.site(access.site));
@@ -95,7 +97,8 @@ impl TracedBlocks {
         for load in loads.filter(|it| it.op.kind == Kind::Load && !it.op.is_prefetch() && buffer_of(it) == Some(buffer))
         {
             let mut last = u64::MAX;
-            let own = lanes(load.mask).map(|lane| trace.address(load, lane) / SECTOR_BYTES);
+            let spanned = |first: u64| first..first + u64::from(load.op.width).div_ceil(SECTOR_BYTES);
+            let own = lanes(load.mask).flat_map(|lane| spanned(trace.address(load, lane) / SECTOR_BYTES));
             sectors.extend(own.filter(|&sector| std::mem::replace(&mut last, sector) != sector));
         }
         Some(sectors.len() as u64 * SECTOR_BYTES).filter(|&bytes| bytes > 0)

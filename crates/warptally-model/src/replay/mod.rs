@@ -148,7 +148,10 @@ impl<'a> Replay<'a> {
     }
 
     fn propose(&self, symptom: &Symptom) -> Option<Candidate> {
+        let is_bulk = |line: &SiteTraffic| line.op.policy.is_bulk();
         match symptom.ailment {
+            // A bulk copy has no lanes to deal out, and its boxes would not follow a new layout.
+            _ if symptom.worst.buffer.is_some_and(|buffer| self.lines_of(buffer).any(is_bulk)) => None,
             Ailment::BankConflicts => banks::search(self, symptom.worst),
             Ailment::Scattered => layout::coalescing(self, symptom),
             Ailment::Sparse => layout::packing(self, symptom.worst),

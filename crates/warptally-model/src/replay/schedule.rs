@@ -25,8 +25,9 @@ const MAX_INDICES: u64 = 1 << 23;
 pub fn thread_layout(replay: &Replay) -> Option<Candidate> {
     let (launch, prediction, warp) = (replay.launch, replay.prediction, WARP_SIZE as u32);
     let Launch { block, grid, .. } = *launch;
-    let is_free = (block.y > 1 || grid.y > 1) && !replay.rerun.may_use_warps();
-    let blocks = is_free.then(|| replay.blocks()).filter(|blocks| !blocks.interact)?;
+    let has_bulk_copies = prediction.sites.iter().any(|line| line.op.policy.is_bulk());
+    let is_free = (block.y > 1 || grid.y > 1) && !replay.rerun.may_use_warps() && !has_bulk_copies;
+    let blocks = is_free.then(|| replay.blocks()).filter(|blocks| !blocks.are_bound)?;
     // A block that has shared memory is built for its shape. Whether another shape does the same work takes a full run.
     let is_flexible = prediction.sites.iter().all(|line| line.op.space != Space::Shared) && !blocks.has_repeats();
     let across = Some(block.x * block.y / warp).filter(|across| is_flexible && across * warp == block.x * block.y);
@@ -75,7 +76,7 @@ pub fn thread_layout(replay: &Replay) -> Option<Candidate> {
 pub fn merging(replay: &Replay, worst: &SiteTraffic) -> Option<Candidate> {
     let (launch, buffer, profile) = (replay.launch, worst.buffer?, replay.rerun.profile());
     let (grid, sms) = (launch.grid, u64::from(profile.multiprocessors));
-    (!replay.blocks().interact && replay.lines_of(buffer).all(|line| line.op.kind == Kind::Load)).then_some(())?;
+    (!replay.blocks().are_bound && replay.lines_of(buffer).all(|line| line.op.kind == Kind::Load)).then_some(())?;
     let keeps_gpu_busy = |&count: &u32| {
         let left = grid.count() / u64::from(count);
         left >= sms && left * launch.block.count() * LEAST_FILL >= sms * u64::from(profile.threads_per_sm)
@@ -161,7 +162,7 @@ pub fn order(replay: &Replay, symptom: &Symptom) -> Option<Candidate> {
 /// Strips in which the blocks that are resident together make a square.
 fn strips(replay: &Replay) -> Option<Candidate> {
     let (grid, side) = (replay.launch.grid, replay.prediction.occupancy.wave.isqrt() as u32);
-    (grid.y > 1 && grid.z == 1 && !replay.blocks().interact).then_some(())?;
+    (grid.y > 1 && grid.z == 1 && !replay.blocks().are_bound).then_some(())?;
     let strip = (1..=side.min(grid.x / 2)).rev().find(|&strip| grid.x.is_multiple_of(strip))?;
     Some(Candidate::new(Change::BlockOrder { strip }, None, Default::default()))
 }
