@@ -58,6 +58,11 @@ pub trait Executor: Sync {
         None
     }
 
+    /// The bits in which two lanes' numbers may differ if shuffles could have given them the same value to store at a site.
+    fn agreeing_lanes(&self, _store: SiteId) -> u32 {
+        0
+    }
+
     /// The shared array or the module's variable in which a site has touched an address.
     fn array(&self, _site: SiteId, _space: Space, _address: u64) -> Option<Array> {
         None

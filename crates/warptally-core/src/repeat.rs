@@ -141,6 +141,7 @@ impl BlockTrace {
                 (from, to) => from == to,
             };
             is_same_shape
+                && from.link == to.link
                 && (from.site, from.op, from.mask, locate(from.base).0) == (to.site, to.op, to.mask, locate(to.base).0)
         };
         let mut syncs = trace.syncs[second.1..].to_vec();
@@ -295,7 +296,7 @@ mod tests {
     fn folded(trips: u64, address: impl Fn(u64) -> u64) -> BlockTrace {
         let access = |site, space, base| {
             let op = Op::plain(space, Kind::Load, 4);
-            Access { base, shape: Shape::Stride(4), site: SiteId(site), mask: u32::MAX, op }
+            Access { base, shape: Shape::Stride(4), site: SiteId(site), mask: u32::MAX, op, link: Default::default() }
         };
         let mut trace = BlockTrace::default();
         trace.reset(2);

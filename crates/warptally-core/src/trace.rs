@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::repeat::{Folding, Repeat};
-use crate::{Events, Flops, Hints, WARP_SIZE};
+use crate::{Events, Flops, Hints, Link, OtherHalves, WARP_SIZE};
 
 /// A place in a kernel; [`crate::Executor::site`] says where.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -164,6 +164,8 @@ pub struct Access {
     /// Bit `l` is set if lane `l` takes part.
     pub mask: u32,
     pub op: Op,
+    /// For either half of a `cp.async`, the other. [`BlockTrace::push`] sets it.
+    pub link: Link,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -224,6 +226,7 @@ pub struct BlockTrace {
     pub warps: Vec<WarpTrace>,
     /// The patterns of [`Shape::Offsets`]. Entries of inactive lanes mean nothing.
     pub offsets: Vec<[i64; WARP_SIZE]>,
+    pub other_halves: OtherHalves,
     /// What the block cost to run, in warp instructions or their equivalent. The same on every machine.
     pub work: u64,
     /// The part of `work` that the executor could skip in the middle of loops.
@@ -248,6 +251,7 @@ impl BlockTrace {
         }
         self.folding.reset();
         self.offsets.clear();
+        self.other_halves.clear();
         (self.work, self.skipped, self.unread_sectors) = (0, 0, 0);
         self.flops = Flops::default();
         self.events.all.clear();
@@ -283,7 +287,7 @@ impl BlockTrace {
                 |lane: usize| if mask >> lane & 1 == 1 { addresses[lane].wrapping_sub(base) as i64 } else { 0 };
             (base, Shape::Offsets(self.intern(std::array::from_fn(offset))))
         });
-        self.warps[warp].accesses.push(Access { base, shape, site, mask, op });
+        self.push(warp, Access { base, shape, site, mask, op, link: Link::NONE });
     }
 
     /// A loop repeats a few patterns, so looking a short way back finds most repeats.

@@ -14,6 +14,7 @@ pub struct Sites<'a> {
     lines: FxHashMap<Site, u32>,
     line_of: FxHashMap<SiteId, u32>,
     uses: FxHashMap<SiteId, Option<Uses>>,
+    agreeing: FxHashMap<SiteId, u32>,
     /// For some warps of the cluster in hand and some sites, the lanes that use what they load there.
     used: FxHashMap<(u32, SiteId), u32>,
     /// The sites that those warps ran, and with which lanes.
@@ -22,8 +23,8 @@ pub struct Sites<'a> {
 
 impl<'a> Sites<'a> {
     pub fn new(executor: &'a dyn Executor) -> Self {
-        let (lines, line_of, uses, used, ran) = Default::default();
-        Self { executor, lines, line_of, uses, used, ran }
+        let (lines, line_of, uses, agreeing, used, ran) = Default::default();
+        Self { executor, lines, line_of, uses, agreeing, used, ran }
     }
 
     /// A number that the sites of one line share, as those of an unrolled loop do.
@@ -52,6 +53,10 @@ impl<'a> Sites<'a> {
     fn is_poll(&mut self, load: &Access) -> bool {
         let uses = self.uses.entry(load.site).or_insert_with(|| self.executor.uses(load.site));
         uses.as_ref().map_or(load.op.space == Space::Global, |uses| uses.steers)
+    }
+
+    pub fn agreeing_lanes(&mut self, store: SiteId) -> usize {
+        *self.agreeing.entry(store).or_insert_with(|| self.executor.agreeing_lanes(store)) as usize
     }
 
     /// The lanes whose part of an access matters. That of a load does not if its value can reach nothing that the lane

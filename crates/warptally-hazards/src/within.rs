@@ -184,8 +184,10 @@ impl<'a> Judge<'a, '_> {
         let &Meeting { order, new, .. } = meeting;
         let by_lane = old.moment.warp == new.moment.warp && !old.is_collective && !new.is_collective;
         let is_same_access = (old.moment.warp, old.index) == (new.moment.warp, new.index);
+        // After a reduction by shuffles, Triton lets every lane that has the result store it.
+        let agreeing = if is_same_access { self.sites.agreeing_lanes(new.site) } else { 0 };
         let is_unordered = |old_lane: usize, new_lane: usize| match by_lane {
-            _ if is_same_access => old_lane != new_lane,
+            _ if is_same_access => (old_lane ^ new_lane) & !agreeing != 0,
             true => {
                 let view = order.lane_view(new.moment.warp, new_lane, old_lane);
                 order.ended(&old.moment, old.class.is_read(), view) >> old_lane & 1 == 0

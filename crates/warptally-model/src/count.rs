@@ -4,16 +4,16 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 use warptally_core::{
-    Access, BlockTrace, Executor, FetchHint, Flops, Kind, Op, Policy, Repeat, Shape, SiteId, Space, SyncKind,
-    WARP_SIZE, WarpTrace, buffer_address, lanes, locate,
+    Access, BlockTrace, Executor, FetchHint, Flops, Kind, Link, Op, OtherHalf, Policy, Repeat, Shape, SiteId, Space,
+    SyncKind, WARP_SIZE, WarpTrace, buffer_address, lanes, locate,
 };
-use xxhash_rust::xxh3::xxh3_64;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::cache::{BlockSample, Sampler, Touch};
 use crate::footprint::{Footprints, Side};
 use crate::host::with_wide_instructions;
 use crate::marker::Marker;
-use crate::request::{Cost, Count, LINE_BYTES, Sorted};
+use crate::request::{Cost, Count, LINE_BYTES, Other, Sorted};
 
 /// The table of patterns starts small, and grows for kernels that have thousands of sites.
 const PATTERN_BITS: (u32, u32) = (8, 14);
@@ -174,6 +174,8 @@ pub struct BlockCounter<'a> {
     rows: Vec<(SiteRow, RowTally)>,
     row_numbers: FxHashMap<SiteRow, usize>,
     offset_hashes: Vec<u64>,
+    /// By link.
+    half_hashes: Vec<u64>,
     totals: Tally,
 }
 
@@ -188,6 +190,7 @@ impl<'a> BlockCounter<'a> {
             rows: Vec::new(),
             row_numbers: FxHashMap::default(),
             offset_hashes: Vec::new(),
+            half_hashes: Vec::new(),
             totals: Tally::default(),
         }
     }
@@ -200,6 +203,10 @@ impl<'a> BlockCounter<'a> {
         self.totals.flops.add(trace.flops);
         self.offset_hashes.clear();
         self.offset_hashes.extend(trace.offsets.iter().map(|offsets| xxh3_64(bytemuck::cast_slice(offsets))));
+        self.half_hashes.clear();
+        self.half_hashes.push(0);
+        let hash = |half: &OtherHalf| xxh3_64_with_seed(bytemuck::cast_slice(&half.addresses), half.mask.into());
+        self.half_hashes.extend(trace.other_halves.all.iter().map(hash));
 
         if self.clashes > self.patterns.len() / 4 && self.patterns.len() < 1 << PATTERN_BITS.1 {
             self.retire_all();
@@ -335,13 +342,15 @@ impl<'a> BlockCounter<'a> {
         }
     }
 
-    /// A number that is the same for equal shapes.
+    /// A number that is the same for equal shapes with equal other halves.
     #[inline]
     fn shape(&self, access: &Access) -> u64 {
-        match access.shape {
-            Shape::Stride(stride) => stride as u64,
-            Shape::Offsets(index) => self.offset_hashes[index as usize],
-        }
+        let other = self.half_hashes.get(usize::from(access.link.0)).map_or(1 << 63, |hash| hash.rotate_left(1));
+        other
+            ^ match access.shape {
+                Shape::Stride(stride) => stride as u64,
+                Shape::Offsets(index) => self.offset_hashes[index as usize],
+            }
     }
 
     /// Counts the request so many `times`, and says where its pattern is.
@@ -397,7 +406,11 @@ impl<'a> BlockCounter<'a> {
             *address = trace.address(access, lane);
         }
         let sorted = Sorted::active(mask, &addresses);
-        let mut whole = Cost::of(op, mask, &addresses, &sorted);
+        let other = match access.link {
+            Link::NONE => Other::None,
+            link => trace.other_halves.get(link).map_or(Other::Unknown, Other::Known),
+        };
+        let mut whole = Cost::of(op, mask, &addresses, &sorted, other);
         self.patterns[slot].parts.clear();
         let region_of = |lane: usize| locate(addresses[lane]).0;
         let is_split = op.space == Space::Global && locate(sorted[0]).0 != locate(sorted[sorted.len() - 1]).0;

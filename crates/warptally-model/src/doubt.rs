@@ -117,6 +117,7 @@ fn extremes(
         let counters =
             |space| Kind::ALL.map(|kind| [Counter::requests(space, kind), Some(Counter::units(space, kind))]);
         let counters = [Space::Global, Space::Local].into_iter().flat_map(counters).flatten().flatten();
+        let counters = counters.chain([Counter::HostReadSectors, Counter::HostWriteSectors]);
         return counters.map(|counter| (counter, 0, 0, Bound::UNLIMITED)).collect();
     }
     let Some(own) = Counter::of(op) else { return Vec::new() };

@@ -104,7 +104,10 @@ pub fn predict(
             needed_error: if is_whole { 0.0 } else { NEEDED_ERROR + totals.unseen + survey.excess },
             is_partly_ordered: survey.is_partly_ordered,
         });
-        let bypassing = totals.unread_sectors + counters[&Counter::RemoteSharedSectors].into();
+        let resent = totals.rows.values().map(|total| {
+            total.units() * (total.cost[Count::ResentSectors] as f64 / total.cost[Count::Units].max(1) as f64)
+        });
+        let bypassing = totals.unread_sectors + counters[&Counter::RemoteSharedSectors].into() + resent.sum();
         counters.extend(cache_counters(&traffic, bypassing * SECTOR_BYTES as f64, launch, profile));
     }
 
@@ -210,7 +213,7 @@ fn l1_counters(totals: &Totals, launch: &Launch, profile: &Profile, local: Local
         .collect()
 }
 
-/// `bypassing` are the bytes that reach an SM from elsewhere than L2, which the counter of L2's reads has too.
+/// `bypassing` are the bytes that reach an SM with no lookup of their own in L2. The counter of L2's reads has them too.
 fn cache_counters(
     traffic: &[Traffic],
     bypassing: Span,

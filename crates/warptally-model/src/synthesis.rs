@@ -191,6 +191,7 @@ impl AffineSynthesis {
         if trace.warps.is_empty() {
             trace.warps.resize_with(self.trace.warps.len(), WarpTrace::default);
             trace.offsets.clone_from(&self.trace.offsets);
+            trace.other_halves.all.clone_from(&self.trace.other_halves.all);
         }
         let distance = self.distance(self.grid.position(block));
         for ((warp, model), steps) in trace.warps.iter_mut().zip(&self.trace.warps).zip(&self.steps) {
@@ -306,5 +307,7 @@ fn without_shared(trace: &BlockTrace) -> BlockTrace {
         warp.repeats.extend(repeats.map(|repeat| Repeat { first: renumbered(repeat.first), ..*repeat }));
         warps.push(warp);
     }
-    BlockTrace { warps, offsets, ..BlockTrace::default() }
+    let mut kept = BlockTrace { warps, offsets, ..BlockTrace::default() };
+    kept.other_halves.all.clone_from(&trace.other_halves.all);
+    kept
 }

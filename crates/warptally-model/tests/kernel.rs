@@ -38,7 +38,7 @@ impl Warp<'_> {
         let op = Op { hints: self.hints, ..Op::plain(Space::Global, kind, 4) };
         let (base, shape) = (buffer_address(buffer) + 4 * first, Shape::Stride(4 * stride));
         if self.mask != 0 {
-            let access = Access { base, shape, site: SiteId(line), mask: self.mask, op };
+            let access = Access { base, shape, site: SiteId(line), mask: self.mask, op, link: Default::default() };
             self.trace.warps[self.thread as usize / 32].accesses.push(access);
         }
         self.trace.work += 4;

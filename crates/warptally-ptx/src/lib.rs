@@ -24,7 +24,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 pub use analysis::{BoundsProof, Nondeterminism};
 pub use error::{BindError, KernelError, ParseError};
 pub use limits::UNSKIPPED_WORK;
-use warptally_core::{Executor, Launch, Memory, Resources, Site, Space, Suspicion};
+use warptally_core::{Executor, Kind, Launch, Memory, Resources, Site, Space, Suspicion};
 
 /// A PTX file.
 #[derive(Debug)]
@@ -171,6 +171,17 @@ impl Kernel {
     pub fn may_write(&self, launch: &Launch) -> Result<Vec<bool>, BindError> {
         let written = bind::Bound::new(self, launch, &Memory::new(&launch.buffers), Purpose::Traffic)?.written;
         Ok((0..launch.buffers.len()).map(|buffer| written & analysis::Targets::buffer(buffer) != 0).collect())
+    }
+
+    /// For each of the launch's buffers, whether all that the kernel writes to it are tensor maps of its own.
+    pub fn holds_maps(&self, launch: &Launch) -> Result<Vec<bool>, BindError> {
+        let targets = bind::Bound::new(self, launch, &Memory::new(&launch.buffers), Purpose::Traffic)?.targets;
+        // A map is published by an exchange whose old value goes unused.
+        let is_other =
+            |inst: &program::Inst| !inst.dst.is_empty() || inst.access().is_none_or(|it| it.kind != Kind::Atomic);
+        let others = self.program.code.iter().zip(&targets.writes).filter(|(inst, _)| is_other(inst));
+        let held = others.fold(targets.maps, |held, (_, writes)| held & !writes);
+        Ok((0..launch.buffers.len()).map(|buffer| held & analysis::Targets::buffer(buffer) != 0).collect())
     }
 
     /// Whether the stores to `space` on two lines all write the same value, in any threads of the launch or of one block.

@@ -43,7 +43,13 @@ impl Outputs {
     /// For each buffer, whether judging the outputs takes it.
     pub fn wanted(&self, modelled: &Modelled) -> Vec<bool> {
         let takes_all = matches!(modelled.case.results, Results::Check(_));
-        (0..self.exempt.len()).map(|buffer| takes_all || self.run.observed.footprint.is_written(buffer)).collect()
+        // A tensor map holds an address, which is another on the GPU.
+        let has_copies = modelled.prediction.sites.iter().any(|site| site.op.policy.is_bulk());
+        let maps = has_copies.then(|| modelled.decoded.reference().holds_maps(&modelled.case.launch).ok()).flatten();
+        let is_output = |buffer: usize| {
+            self.run.observed.footprint.is_written(buffer) && !maps.as_ref().is_some_and(|maps| maps[buffer])
+        };
+        (0..self.exempt.len()).map(|buffer| takes_all || is_output(buffer)).collect()
     }
 
     /// The check, and whether the outputs differ by more than rounding.

@@ -297,7 +297,7 @@ impl<'a> Account<'a> {
             let l2 = match row.op.kind {
                 Kind::Load if uses_l1(&row) => (cached_loads * misses[index]).within(0.0, asked.high),
                 Kind::Load if row.op.is_prefetch() => Span::default(),
-                Kind::Store if row.op.space == Space::Global => self.stores(asked, number),
+                Kind::Store if row.op.space == Space::Global && !row.op.policy.is_bulk() => self.stores(asked, number),
                 _ => asked,
             };
             RowTraffic { row, l2, read_share: reads[index], write_share: writes[index] }

@@ -12,7 +12,7 @@ use super::trial::Candidate;
 use super::{Replay, STATIC_SHARED_LIMIT};
 use crate::SiteTraffic;
 use crate::hash::fraction;
-use crate::request::{Cost, Count, Sorted};
+use crate::request::{Cost, Count, Other, Sorted};
 
 /// One turn through the banks.
 const TURN: u64 = 128;
@@ -36,7 +36,7 @@ impl Request {
     fn cost(&self, moved: impl Fn(u64) -> u64) -> Cost {
         let mut addresses = [0; WARP_SIZE];
         lanes(self.mask).for_each(|lane| addresses[lane] = moved(self.addresses[lane]));
-        Cost::of(self.op, self.mask, &addresses, &Sorted::active(self.mask, &addresses))
+        Cost::of(self.op, self.mask, &addresses, &Sorted::active(self.mask, &addresses), Other::None)
     }
 
     fn first(&self) -> u64 {

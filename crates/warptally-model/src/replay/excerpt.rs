@@ -158,6 +158,7 @@ pub fn next(count: &mut usize) -> usize {
 fn shortened(trace: &BlockTrace, quota: usize, wanted: impl Fn(&Access) -> bool) -> BlockTrace {
     let mut short = BlockTrace::default();
     short.reset(trace.warps.len());
+    short.other_halves.all.clone_from(&trace.other_halves.all);
     let mut offsets = FxHashMap::default();
     for (warp, kept) in trace.warps.iter().zip(&mut short.warps) {
         let (mut seen, mut syncs) = (FxHashMap::<SiteId, usize>::default(), warp.syncs.iter().peekable());

@@ -46,7 +46,7 @@ pub fn swap_threads(trace: &mut BlockTrace, block: Dim3) {
             }
         }
     }
-    (trace.warps, trace.offsets) = (new.warps, new.offsets);
+    (trace.warps, trace.offsets, trace.other_halves) = (new.warps, new.offsets, new.other_halves);
 }
 
 pub fn swapped(Dim3 { x, y, z }: Dim3) -> Dim3 {

@@ -98,7 +98,7 @@ impl Busiest {
 }
 
 /// The active lanes of each run of `size` lanes that has any.
-fn groups(size: usize, mask: u32) -> impl Iterator<Item = u32> {
+pub(super) fn groups(size: usize, mask: u32) -> impl Iterator<Item = u32> {
     let runs = (0..WARP_SIZE).step_by(size).map(move |first| u32::MAX >> (WARP_SIZE - size) << first);
     runs.map(move |run| mask & run).filter(|&group| group != 0)
 }

@@ -1,14 +1,17 @@
 //! What one request costs at L1, and which lines it touches.
 
 mod banks;
+mod copies;
 #[cfg(test)]
 mod recorded;
 mod sectors;
 
 use std::ops::Deref;
 
-use warptally_core::{Kind, Op, SECTOR_BYTES, Space, WARP_SIZE, lanes};
+use warptally_core::{Kind, Op, OtherHalf, Policy, SECTOR_BYTES, Space, WARP_SIZE, lanes};
 
+use self::banks::Wavefronts;
+use self::copies::AsyncCopy;
 use crate::Estimate;
 use crate::host::with_wide_instructions;
 
@@ -30,7 +33,18 @@ pub enum Count {
     MaxUnits,
     IdealUnits,
     MisalignedSectors,
+    /// What L2 sends for a `cp.async.cg` beyond the sectors that L1 counts.
+    ResentSectors,
     CollidingLanes,
+}
+
+/// The other half of a `cp.async`.
+#[derive(Clone, Copy)]
+pub enum Other<'a> {
+    /// The request is no copy, or only writes zeros.
+    None,
+    Known(&'a OtherHalf),
+    Unknown,
 }
 
 impl Count {
@@ -54,15 +68,26 @@ impl Cost {
     };
 
     #[inline(always)]
-    pub fn of(op: Op, mask: u32, addresses: &[u64; WARP_SIZE], sorted: &Sorted) -> Self {
+    pub fn of(op: Op, mask: u32, addresses: &[u64; WARP_SIZE], sorted: &Sorted, other: Other) -> Self {
         let (width, active) = (u64::from(op.width), sorted.len() as u64);
         // Each thread has its own local memory, so equal offsets are different bytes.
         let distinct = if op.space == Space::Local { active } else { sorted.distinct(1) };
+        let mut resent = 0;
         let (units, ideal, misaligned) = if op.space == Space::Shared {
-            let wavefronts = banks::wavefronts(op, mask, addresses);
-            (wavefronts.count, wavefronts.ideal, 0)
+            let Wavefronts { count, ideal } = match other {
+                Other::Known(other) => AsyncCopy::new(op, mask, addresses, other).wavefronts(),
+                _ => banks::wavefronts(op, mask, addresses),
+            };
+            (if let Other::Unknown = other { Estimate { low: 1, high: active, ..count } } else { count }, ideal, 0)
         } else {
-            let sectors = sectors::sectors(op, mask, addresses, sorted);
+            let sectors = match other {
+                Other::Known(other) if op.policy == Policy::AsyncCopyBypassL1 => {
+                    let (counted, sent) = AsyncCopy::new(op, mask, addresses, other).sectors();
+                    resent = sent - counted;
+                    Estimate::exact(counted)
+                }
+                _ => sectors::sectors(op, mask, addresses, sorted),
+            };
             let ideal = (distinct * width).div_ceil(SECTOR_BYTES);
             let touched = if op.space == Space::Global { sorted.distinct(SECTOR_BYTES) } else { 0 };
             let aligned = if touched > ideal { aligned_sectors(sorted, width) } else { 0 };
@@ -85,6 +110,7 @@ impl Cost {
             high,
             ideal.min(expected),
             misaligned,
+            resent,
             colliding,
         ])
     }
@@ -93,10 +119,11 @@ impl Cost {
     /// copies need not cost the sum of their parts, so the last part gets all the sectors that are left.
     pub fn take_part(&mut self, op: Op, mask: u32, addresses: &[u64; WARP_SIZE], is_last: bool) -> Self {
         let sorted = Sorted::active(mask, addresses);
-        let mut part = Self::of(op, mask, addresses, &sorted);
+        let mut part = Self::of(op, mask, addresses, &sorted, Other::None);
         // These lanes may have one address, but the request has several, so they are not combined.
         let is_serial = matches!(op.kind, Kind::Atomic | Kind::Reduction) && sorted.distinct(1) == 1;
-        for count in [Count::Units, Count::MinUnits, Count::MaxUnits].map(|count| count as usize) {
+        for count in [Count::Units, Count::MinUnits, Count::MaxUnits, Count::ResentSectors].map(|count| count as usize)
+        {
             let own = if is_serial { sorted.len() as u64 } else { part.0[count] };
             part.0[count] = if is_last { self.0[count] } else { own.min(self.0[count]) };
             self.0[count] -= part.0[count];

@@ -21,10 +21,10 @@ pub fn sectors(op: Op, mask: u32, addresses: &[u64; WARP_SIZE], sorted: &Sorted)
         return Estimate::exact(local(op, mask, addresses));
     }
     match (op.kind, op.policy) {
+        _ if op.space == Space::Cluster => remote(op, sorted),
         _ if op.policy.is_bulk() || op.is_prefetch() => {
             Estimate::exact(sorted.distinct(SECTOR_BYTES) * u64::from(op.width).div_ceil(SECTOR_BYTES))
         }
-        _ if op.space == Space::Cluster => remote(op, mask, addresses, sorted),
         (Kind::Atomic | Kind::Reduction, _) => with_wide_instructions(
             #[inline(always)]
             || atomic(op, mask, addresses, sorted),
@@ -34,8 +34,8 @@ pub fn sectors(op: Op, mask: u32, addresses: &[u64; WARP_SIZE], sorted: &Sorted)
     }
 }
 
-/// `cp.async.cg` counts, for each line that it reads, the sectors of shared memory that it fills. Those are not known
-/// here: the expected value is for neighbouring lanes filling one together, as they do in a plain or swizzled tile.
+/// A `cp.async.cg` whose destination is not known. The expected value is for neighbouring lanes filling a sector
+/// together, as they do in a plain or swizzled tile.
 fn bypassing_copy(mask: u32, addresses: &[u64; WARP_SIZE], sorted: &Sorted) -> Estimate {
     let pairs = std::array::from_fn(|lane| addresses[lane] / LINE_BYTES * LINE_BYTES + lane as u64 / 2);
     let lines = sorted.chunk_by(|a, b| a / LINE_BYTES == b / LINE_BYTES);
@@ -44,9 +44,46 @@ fn bypassing_copy(mask: u32, addresses: &[u64; WARP_SIZE], sorted: &Sorted) -> E
 }
 
 /// What another block's shared memory gets, and sends back.
-fn remote(op: Op, _mask: u32, _addresses: &[u64; WARP_SIZE], sorted: &Sorted) -> Estimate {
-    let sectors = sorted.distinct(SECTOR_BYTES);
-    Estimate::exact(if op.kind == Kind::Atomic { 2 * sectors } else { sectors })
+fn remote(op: Op, sorted: &Sorted) -> Estimate {
+    match op.kind {
+        Kind::Load => Estimate::exact(sorted.distinct(SECTOR_BYTES)),
+        Kind::Atomic | Kind::Reduction if !op.policy.is_bulk() => {
+            // A sector goes once for each lane of its busiest word, and gets a reply. Lanes may also wait for others.
+            let sectors = sorted.chunk_by(|a, b| a / SECTOR_BYTES == b / SECTOR_BYTES);
+            let turns: usize = sectors.filter_map(|it| it.chunk_by(u64::eq).map(<[_]>::len).max()).sum();
+            let most =
+                if sorted.distinct(LINE_BYTES) == 1 || is_dense(sorted, op.width) { turns } else { sorted.len() };
+            Estimate { expected: 2 * turns as u64, low: 2 * turns as u64, high: 2 * most as u64 }
+        }
+        _ => remote_store(op, sorted),
+    }
+}
+
+fn is_dense(sorted: &Sorted, width: u8) -> bool {
+    sorted.windows(2).all(|pair| pair[1] - pair[0] == u64::from(width))
+}
+
+/// Each 16 bytes that are written, in whole or in part, count as one. Four or more whole ones in a row, within a line,
+/// count as their sectors.
+fn remote_store(op: Op, sorted: &Sorted) -> Estimate {
+    const PIECE: u64 = 16;
+    let (width, mut addresses) = (u64::from(op.width), sorted.to_vec());
+    addresses.dedup();
+    let (mut whole, mut count) = (Vec::new(), 0);
+    for within in addresses.chunk_by(|a, b| a / PIECE == b / PIECE) {
+        let (first, pieces) = (within[0] / PIECE, within.len() as u64 * width / PIECE);
+        whole.extend(first..first + pieces);
+        count += u64::from(pieces == 0);
+    }
+    let runs = Vec::from_iter(whole.chunk_by(|a, b| a + 1 == *b && b % (LINE_BYTES / PIECE) != 0));
+    count += runs
+        .iter()
+        .map(|run| if run.len() < 4 { run.len() as u64 } else { run[run.len() - 1] / 2 - run[0] / 2 + 1 })
+        .sum::<u64>();
+    // Several runs in one line may go together.
+    let has_gaps = runs.windows(2).any(|pair| pair[0][0] * PIECE / LINE_BYTES == pair[1][0] * PIECE / LINE_BYTES);
+    let low = if has_gaps && !op.policy.is_bulk() { sorted.distinct(SECTOR_BYTES) } else { count };
+    Estimate { expected: count, low, high: count }
 }
 
 /// Local memory interleaves the lanes word by word: one word of eight neighbouring lanes is a sector.

@@ -30,7 +30,7 @@ pub use slice::Slice;
 pub use suspicions::{suspicion, suspicions};
 pub use targets::Targets;
 pub use unset::unset_variables;
-pub use uses::{stores_one_value, uses};
+pub use uses::{agreeing_lanes, stores_one_value, uses};
 
 use crate::program::{Inst, Op, Program};
 

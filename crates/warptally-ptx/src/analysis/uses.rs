@@ -1,9 +1,10 @@
 //! Where a loaded value can go, and which stores write the same value in every thread. The search for races asks both.
 
-use warptally_core::{Kind, Policy, Site, SiteId, Uses};
+use warptally_core::{Kind, Policy, Site, SiteId, Uses, WARP_SIZE};
 
+use super::propagate;
 use crate::alu::Func;
-use crate::program::{At, Inst, Op, Program, Reg, Source, StateSpace, reachable};
+use crate::program::{At, Collective, Inst, Op, Program, Reg, Shuffle, Source, StateSpace, reachable};
 
 /// No value is followed back through more instructions than this.
 const MAX_STEPS: u32 = 256;
@@ -30,6 +31,22 @@ pub fn uses(program: &Program, load: At) -> Uses {
         }
     }
     uses
+}
+
+/// The bits of a lane's number across which the value of a store has been exchanged, as a reduction by butterflies does.
+pub fn agreeing_lanes(program: &Program, store: At) -> u32 {
+    const ALL: u64 = WARP_SIZE as u64 - 1;
+    let mut marks = vec![0; program.registers.len()];
+    propagate(program, &mut marks, |_, inst, sources| match inst.op {
+        Op::Collective(Collective::Shuffle(Shuffle::Butterfly)) => {
+            sources | program.constant(inst.src[2]).unwrap_or(ALL)
+        }
+        Op::Collective(Collective::Shuffle(Shuffle::Index) | Collective::Reduce(_) | Collective::Ballot) => ALL,
+        Op::Access(_) => 0,
+        _ => sources,
+    });
+    let values = program.code[store as usize].src.iter().skip(1);
+    values.map(|&value| marks[value as usize]).reduce(|all, own| all & own).unwrap_or(0) as u32
 }
 
 /// Whether the stores on these lines to `space` all write one value, which is the same in every thread of the launch or,

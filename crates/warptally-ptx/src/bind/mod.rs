@@ -241,6 +241,10 @@ impl Executor for Bound<'_> {
         Some(self.uses_of(load))
     }
 
+    fn agreeing_lanes(&self, store: SiteId) -> u32 {
+        crate::analysis::agreeing_lanes(self.program(), store.0)
+    }
+
     fn array(&self, site: SiteId, space: Space, address: u64) -> Option<Array> {
         self.array_at(site, space, address)
     }

@@ -7,7 +7,7 @@ use super::opcode::{Opcode, Typed};
 use super::{Lowered, Lowering, malformed};
 use crate::alu::{Alu, Func, Ty};
 use crate::asynchronous::{Bulk, Mbarrier, Ordering, Route};
-use crate::program::{At, MemoryOp, Op, Reg, Source, StateSpace};
+use crate::program::{At, Collective, MemoryOp, Op, Reg, Source, StateSpace};
 use crate::syntax::Operand;
 
 /// Every order and scope is taken to be the strongest.
@@ -216,9 +216,12 @@ impl<'t> Lowering<'t> {
             let (lane, size, value) = (self.sourced(Source::Lane, 32), self.constant(4), self.temporary(32));
             let (to, from) = (self.whole_address(to)?, self.whole_address(from)?);
             let [to, from] = [to, from].map(|start| self.computed(Func::MulAddWide, Ty::U32, &[lane, size, start]));
+            let all = self.constant(u32::MAX.into());
+            self.emit(Op::Collective(Collective::Sync), &[], &[all]);
             self.emit(Op::Access(word(StateSpace::Shared, Kind::Load)), &[value], &[from]);
             let update = Some(Alu::new(Func::Exchange, Ty::U32));
             self.emit(Op::Access(MemoryOp { update, ..word(StateSpace::Global, Kind::Atomic) }), &[], &[to, value]);
+            self.emit(Op::Collective(Collective::Sync), &[], &[all]);
             return Ok(());
         }
         opcode.ignore(&["replace", "tile", "b1024", "b32", "b64"]);

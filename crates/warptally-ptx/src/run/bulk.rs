@@ -5,12 +5,12 @@ use std::rc::Rc;
 
 use warptally_core::{
     Completion, EventKind, FaultKind, FetchHint, Hints, Kind, L1Hint, MapField, MapWords, Policy, Queue, RANK_SHIFT,
-    SiteId, Space, TensorMap, WARP_SIZE, Word, lanes, locate,
+    SECTOR_BYTES, SiteId, Space, TensorMap, WARP_SIZE, Word, lanes, locate,
 };
 
 use super::cluster::SharedPlace;
 use super::product::{PIECE, swizzled};
-use super::tiles::{self, Row};
+use super::tiles::{self, Row, Tile};
 use super::{Outcome, Run, halt};
 use crate::alu::{self, Alu, Round, Ty};
 use crate::asynchronous::{Bulk, Route};
@@ -27,7 +27,7 @@ const MAX_MAPS: usize = 16;
 #[derive(Default)]
 pub struct Copies {
     maps: Vec<Rc<Tensor>>,
-    rows: Vec<Row>,
+    tile: Tile,
 }
 
 struct Tensor {
@@ -44,43 +44,44 @@ struct Transfer<'t> {
     lane: usize,
     tensor: Option<&'t Tensor>,
     /// Of global memory or, for [`Route::Across`], of the block's shared memory.
-    rows: &'t [Row],
-    /// In shared memory.
-    bytes: u64,
+    tile: &'t Tile,
+    /// The bytes that it spans in shared memory.
+    extent: u64,
 }
 
 impl Run<'_, '_> {
     #[inline(never)]
     pub(super) fn bulk(&mut self, index: usize, copy: &Bulk, mask: u32) -> Outcome<()> {
-        let mut rows = std::mem::take(&mut self.block.copies.rows);
+        let mut tile = std::mem::take(&mut self.block.copies.tile);
         for lane in lanes(mask).take(if copy.is_per_warp { 1 } else { WARP_SIZE }) {
-            rows.clear();
-            self.bulk_of_lane(index, copy, lane, &mut rows)?;
+            tile.clear();
+            self.bulk_of_lane(index, copy, lane, &mut tile)?;
         }
-        self.block.copies.rows = rows;
+        self.block.copies.tile = tile;
         Ok(())
     }
 
-    fn bulk_of_lane(&mut self, index: usize, copy: &Bulk, lane: usize, rows: &mut Vec<Row>) -> Outcome<()> {
+    fn bulk_of_lane(&mut self, index: usize, copy: &Bulk, lane: usize, tile: &mut Tile) -> Outcome<()> {
         let (step, src) = (&self.plan.steps[index], &self.plan.insts[index].src);
         let (at, mut operands) = (step.at, [0; Bulk::EXTENT + TensorMap::MAX_RANK]);
         operands.iter_mut().zip(src).for_each(|(operand, &slot)| *operand = self.lane(slot, lane));
         let tensor = (copy.dims > 0).then(|| self.tensor(at, lane, operands[Bulk::OTHER], copy.dims)).transpose()?;
         let bytes = tensor.as_ref().map_or(u64::from(operands[Bulk::EXTENT] as u32), |it| tiles::box_bytes(&it.map));
+        let extent = tensor.as_ref().map_or(bytes, |it| tiles::box_extent(&it.map));
         let alignment = if tensor.is_some() { BOX_ALIGNMENT } else { PIECE };
         let place = match copy.route {
             Route::Prefetch if bytes > crate::limits::TOUCHED_BYTES.min(u32::MAX.into()) => return Ok(()),
             Route::Prefetch => SharedPlace { member: self.private.member, offset: 0 },
-            _ => self.shared_place((at, lane), "a bulk copy", operands[Bulk::SHARED], (bytes, alignment))?,
+            _ => self.shared_place((at, lane), "a bulk copy", operands[Bulk::SHARED], (extent, alignment))?,
         };
-        let sectors = if let Some(Tensor { address, map, .. }) = tensor.as_deref() {
+        if let Some(Tensor { address, map, .. }) = tensor.as_deref() {
             let corner = operands.map(|it| i64::from(it as i32));
             let start = corner[Bulk::EXTENT] * map.element.size() as i64;
             if start % i64::from(PIECE) != 0 {
                 let detail = format!("a box starts at byte {start} of its rows, which is no multiple of {PIECE}");
                 return halt(FaultKind::Misaligned, at, 1 << lane, detail);
             }
-            tiles::rows(*address, map, &corner[Bulk::EXTENT..], rows)
+            tile.add_box(*address, map, &corner[Bulk::EXTENT..]);
         } else {
             let mut address = operands[Bulk::OTHER];
             if copy.route == Route::Across {
@@ -91,23 +92,30 @@ impl Run<'_, '_> {
                 let detail = format!("a bulk copy of {bytes} bytes, which is no multiple of {PIECE}");
                 return halt(FaultKind::Misaligned, at, 1 << lane, detail);
             }
-            rows.extend((bytes > 0).then_some(Row { address, offset: 0, bytes: bytes as u32 }));
-            rows.iter().map(Row::sectors).sum()
-        };
+            tile.rows.extend((bytes > 0).then_some(Row { address, offset: 0, bytes: bytes as u32 }));
+        }
         match copy.route {
             Route::Across => {}
             // A prefetch cannot fault.
-            Route::Prefetch => rows.retain(|row| self.check_row(at, lane, row).is_ok()),
-            _ => rows.iter().try_for_each(|row| self.check_row(at, lane, row))?,
+            Route::Prefetch => tile.rows.retain(|row| self.check_row(at, lane, row).is_ok()),
+            _ => tile.rows.iter().try_for_each(|row| self.check_row(at, lane, row))?,
+        }
+        // A store is cut off only in whole pieces, so it also writes the bytes up to the next one past a row's end.
+        for row in tile.rows.iter_mut().filter(|row| copy.route == Route::Store && !row.bytes.is_multiple_of(PIECE)) {
+            let (buffer, offset) = locate(row.address);
+            row.bytes =
+                (self.block.bound.sizes[buffer] - offset as u64).min(row.bytes.next_multiple_of(PIECE).into()) as u32;
         }
 
-        let transfer = Transfer { copy, at, lane, tensor: tensor.as_deref(), rows, bytes };
+        let transfer = Transfer { copy, at, lane, tensor: tensor.as_deref(), tile, extent };
         if copy.route == Route::Prefetch {
-            self.trace_rows(&transfer, Space::Global, Kind::Load, rows);
+            self.trace_rows(&transfer, Space::Global, Kind::Load, &tile.rows);
             return Ok(());
         }
         let ranks = operands[Bulk::RANKS] as u16;
         let members = lanes(ranks.into()).chain((ranks == 0).then_some(place.member));
+        let is_more_than_read = copy.route == Route::Load && (ranks != 0 || !tile.outside.is_empty());
+        let delivered = if is_more_than_read { tile.delivered_sectors(place.offset, ranks != 0) } else { 0 };
         for (count, member) in members.enumerate() {
             self.check_rank(at, lane, member)?;
             let place = SharedPlace { member, ..place };
@@ -119,16 +127,16 @@ impl Run<'_, '_> {
                 Completion::Phase(self.update_mbarrier((at, lane), barrier, [0, -(bytes as i64)], false)?.0)
             };
             self.trace_transfer(&transfer, place, end, count == 0);
-            if copy.route == Route::Load {
-                let read = if count == 0 { rows.iter().map(Row::sectors).sum() } else { 0 };
-                self.trace.unread_sectors += sectors - read;
-            }
+            self.trace.unread_sectors += delivered;
             if copy.route != Route::Store {
-                self.mark_omitted(member, place.offset, bytes, !step.computes);
+                self.mark_omitted(member, place.offset, extent, !step.computes);
             }
             if step.computes {
                 self.move_data(&transfer, place)?;
             }
+        }
+        if is_more_than_read {
+            self.trace.unread_sectors -= tile.requests(place.offset).map(|it| it.sectors()).sum::<u64>();
         }
         Ok(())
     }
@@ -225,11 +233,17 @@ impl Run<'_, '_> {
             true => (Space::Shared, 0),
             false => (Space::Cluster, (place.member as u64) << RANK_SHIFT),
         };
-        let whole = [Row { address: rank | u64::from(place.offset), offset: 0, bytes: transfer.bytes as u32 }];
-        let (from, to) = match transfer.copy.route {
-            Route::Store => ((space, &whole[..]), (Space::Global, transfer.rows)),
-            Route::Across => ((Space::Shared, transfer.rows), (space, &whole[..])),
-            _ => ((Space::Global, transfer.rows), (space, &whole[..])),
+        let whole = [Row { address: rank | u64::from(place.offset), offset: 0, bytes: transfer.extent as u32 }];
+        let (tile, route) = (transfer.tile, transfer.copy.route);
+        let is_shifted = |row: &Row| (row.address ^ u64::from(place.offset + row.offset)) % SECTOR_BYTES != 0;
+        let cut = match (route, &tile.rows[..]) {
+            (Route::Across, [row]) => Some(Vec::from_iter(whole[0].cut(row.address))),
+            _ => tile.rows.iter().any(is_shifted).then(|| tile.requests(place.offset).collect()),
+        };
+        let (from, to) = match route {
+            Route::Store => ((space, &whole[..]), (Space::Global, cut.as_ref().unwrap_or(&tile.rows).as_slice())),
+            Route::Across => ((Space::Shared, &tile.rows[..]), (space, cut.as_deref().unwrap_or(&whole))),
+            _ => ((Space::Global, cut.as_ref().unwrap_or(&tile.rows).as_slice()), (space, &whole[..])),
         };
         if is_first {
             self.trace_rows(transfer, from.0, Kind::Load, from.1);
@@ -241,7 +255,8 @@ impl Run<'_, '_> {
         }
     }
 
-    /// Cuts rows into lanes, as wide as their alignment allows. No sector of a row lies in two accesses.
+    /// Cuts rows into lanes, as wide as their alignment allows. No sector of a row lies in two accesses, and rows
+    /// that the GPU counts apart go into different ones.
     fn trace_rows(&mut self, transfer: &Transfer, space: Space, kind: Kind, rows: &[Row]) {
         let bits = rows.iter().fold(MAX_WIDTH, |bits, row| bits | row.address | u64::from(row.bytes));
         let width = 1 << bits.trailing_zeros();
@@ -265,6 +280,9 @@ impl Run<'_, '_> {
         let span = WARP_SIZE as u64 * width;
         for row in rows {
             let (mut start, end) = (row.address, row.address + u64::from(row.bytes));
+            if count > 0 && (space == Space::Cluster || start / SECTOR_BYTES <= addresses[count - 1] / SECTOR_BYTES) {
+                flush(&addresses, std::mem::take(&mut count));
+            }
             while start < end {
                 let stop = if end - start <= span { end } else { (start + span) & !(span.min(128) - 1) };
                 if count + ((stop - start) / width) as usize > WARP_SIZE {
@@ -289,7 +307,7 @@ impl Run<'_, '_> {
         let update = copy.update.map(|(func, ty)| Alu::new(func, ty.or(element).unwrap_or(Ty::U32)));
         let rounds = copy.route == Route::Load && tensor.is_some_and(|it| MapField::ROUNDS_TO_TF32.get(&it.words) == 1);
         let change = Change { update, rounds };
-        if in_box(transfer.bytes.saturating_sub(1) as u32) / 128 * 128 + 128 > shared.len() * 4 && swizzle > 0 {
+        if in_box(transfer.extent.saturating_sub(1) as u32) / 128 * 128 + 128 > shared.len() * 4 && swizzle > 0 {
             return halt(
                 FaultKind::OutOfBounds,
                 at,
@@ -297,20 +315,21 @@ impl Run<'_, '_> {
                 "a swizzled box ends past shared memory".into(),
             );
         }
-        let inside: u64 = transfer.rows.iter().map(|row| u64::from(row.bytes)).sum();
-        if let (Route::Load, Some(Tensor { map, .. }), true) = (copy.route, tensor, inside < transfer.bytes) {
+        if let (Route::Load, Some(Tensor { map, .. })) = (copy.route, tensor) {
             // The hardware's NaN has this in each of its halves.
             let fill = if map.fills_nan { 0x7FF7_7FF7 } else { 0 };
-            (0..transfer.bytes as u32).step_by(4).for_each(|offset| shared[in_box(offset) / 4].set(fill));
+            let words =
+                transfer.tile.outside.iter().flat_map(|it| (it.offset / 4 * 4..it.offset + it.bytes).step_by(4));
+            words.for_each(|offset| shared[in_box(offset) / 4].set(fill));
         }
         if copy.route != Route::Load {
-            let (source, offset) = match transfer.rows {
+            let (source, offset) = match transfer.tile.rows[..] {
                 [row] if copy.route == Route::Across => (self.private.member, row.address as u32),
                 _ => (place.member, place.offset),
             };
-            self.check_not_omitted(at, transfer.lane, source, offset, transfer.bytes)?;
+            self.check_not_omitted(at, transfer.lane, source, offset, transfer.extent)?;
         }
-        for row in transfer.rows {
+        for row in &transfer.tile.rows {
             let (buffer, start) = locate(row.address);
             if copy.route != Route::Across {
                 self.reach_row(at, row)?;

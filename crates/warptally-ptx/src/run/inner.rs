@@ -323,8 +323,8 @@ impl Run<'_, '_> {
         }
         if step.traced {
             let shape = self.block.patterns.shape(address.form, self.trace);
-            let access = Access { base: address.base, shape, site: SiteId(step.at), mask, op: step.op };
-            self.trace.warps[self.index].accesses.push(access);
+            let (base, site, link) = (address.base, SiteId(step.at), Default::default());
+            self.trace.push(self.index, Access { base, shape, site, mask, op: step.op, link });
         }
         true
     }

@@ -155,8 +155,10 @@ impl Cursor {
                 if group == u32::MAX
                     && let Some(stride) = stride_of(payloads)
                 {
-                    let access = Access { base: payloads[0], shape: Shape::Stride(stride), site, mask: group, op };
-                    output.trace.warps[output.warp].accesses.push(access);
+                    let (base, shape) = (payloads[0], Shape::Stride(stride));
+                    output
+                        .trace
+                        .push(output.warp, Access { base, shape, site, mask: group, op, link: Default::default() });
                 } else {
                     output.trace.push_lanes(output.warp, site, op, group, payloads);
                 }
