@@ -22,19 +22,35 @@ ASYNC_COPY(ca16, ca, 16)
 ASYNC_COPY(ca8, ca, 8)
 ASYNC_COPY(ca4, ca, 4)
 
-// Here a lane whose source is negative writes zeros.
+// Here a lane whose source is negative writes zeros. Its address is that of the complement.
 #define FILLING_COPY(name, level, width)                                                                    \
     extern "C" __global__ void name(const char *data, LANES from, LANES to) {                               \
         int source = from.of[threadIdx.x];                                                                  \
         u32 target = shared_address(dynamic_shared()) + to.of[threadIdx.x] * width;                         \
         asm volatile("cp.async." #level ".shared.global [%0], [%1], " #width ", %2;" ::"r"(target),         \
-                     "l"(data + max(source, 0) * width), "r"(source < 0 ? 0 : width));                      \
+                     "l"(data + max(source, ~source) * width), "r"(source < 0 ? 0 : width));                \
         asm volatile("cp.async.wait_all;");                                                                 \
     }
 
 FILLING_COPY(cg16_filling, cg, 16)
 FILLING_COPY(ca16_filling, ca, 16)
 FILLING_COPY(ca4_filling, ca, 4)
+
+// And here it has a false guard, which the machine code keeps.
+#define GUARDED_COPY(name, level, width)                                                                    \
+    extern "C" __global__ void name(const char *data, LANES from, LANES to, u32 never) {                    \
+        int source = from.of[threadIdx.x];                                                                  \
+        u32 target = shared_address(dynamic_shared()) + to.of[threadIdx.x] * width;                         \
+        const char *address = data + max(source, ~source) * width;                                          \
+        asm volatile("{ .reg .pred p; setp.ge.s32 p, %2, 0; @p cp.async." #level ".shared.global [%0], [%1], " #width "; }" \
+                     ::"r"(target), "l"(address), "r"(source));                                             \
+        asm volatile("cp.async.wait_all;");                                                                 \
+        __syncthreads();                                                                                    \
+        if (never) asm volatile("st.global.u32 [%0], %1;" ::"l"(address), "r"(target));                     \
+    }
+
+GUARDED_COPY(cg16_guarded, cg, 16)
+GUARDED_COPY(ca4_guarded, ca, 4)
 
 constexpr u32 BARRIER = 32768;
 

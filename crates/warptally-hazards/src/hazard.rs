@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use warptally_core::{Array, Case, CheckId, Dim3, Executor, Kind, Launch, Site, Space, buffer_address, locate};
+use warptally_core::{Array, Case, CheckId, Dim3, Executor, Kind, Launch, Site, SiteId, Space, buffer_address, locate};
 
 use crate::sighting::{Cause, Sighting, Touch, Work};
 use crate::words::in_shared;
@@ -19,6 +19,8 @@ pub struct Hazard {
     pub rival: Option<Party>,
     /// Whether both sides are known to store the same value. The traces cannot show that, so their reader sets it.
     pub is_one_value: bool,
+    /// The instructions of all the hazards between these lines.
+    pub instructions: Vec<SiteId>,
     cause: Cause,
     address: u64,
     /// Those of the other hazards between the same lines, which this one stands for.
@@ -56,7 +58,19 @@ impl Hazard {
             None => CheckId::SharedRace,
         };
         let place = place(sighting, executor, launch);
-        Self { kind, buffer, place, access, rival, is_one_value: false, cause, address, other_signatures: Vec::new() }
+        let instructions = Vec::from_iter([sighting.access].into_iter().chain(sighting.rival).map(|it| it.site));
+        Self {
+            kind,
+            buffer,
+            place,
+            access,
+            rival,
+            is_one_value: false,
+            instructions,
+            cause,
+            address,
+            other_signatures: Vec::new(),
+        }
     }
 
     /// The same for two hazards of one kind in one buffer between the same lines.

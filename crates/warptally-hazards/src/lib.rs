@@ -147,6 +147,7 @@ impl Observed {
         hazards.sort_by(|a, b| a.lines().cmp(&b.lines()).then_with(|| a.rank().cmp(&b.rank())));
         hazards.dedup_by(|other, kept| {
             let is_same = other.lines().cmp(&kept.lines()).is_eq();
+            kept.instructions.extend(other.instructions.iter().filter(|_| is_same));
             if is_same && !kept.has_signature(&other.signature()) {
                 kept.other_signatures.push(other.signature());
             }

@@ -143,7 +143,10 @@ pub fn consequences(
                 false => u64::MAX,
             };
             let in_dram = |each: u64| past_l1.unwrap_or(u64::MAX).min(sectors).saturating_mul(each).min(limit);
-            let is_reached = |counter: &&Counter| counter.level() != Level::Host || expected(**counter) > 0;
+            // `printf` writes to a buffer of the driver's in host memory.
+            let is_reached = |counter: &&Counter| {
+                counter.level() != Level::Host || expected(**counter) > 0 || doubt.cause == Cause::Printf
+            };
             let changes = (at_l2.iter().filter(is_reached).map(|&counter| (counter, sectors)))
                 .chain([(DramReadBytes, in_dram(fetched))])
                 .chain(WRITES.map(|counter| (counter, if writes { in_dram(SECTOR_BYTES) } else { 0 })));

@@ -117,7 +117,6 @@ fn extremes(
         let counters =
             |space| Kind::ALL.map(|kind| [Counter::requests(space, kind), Some(Counter::units(space, kind))]);
         let counters = [Space::Global, Space::Local].into_iter().flat_map(counters).flatten().flatten();
-        let counters = counters.chain([Counter::HostReadSectors, Counter::HostWriteSectors]);
         return counters.map(|counter| (counter, 0, 0, Bound::UNLIMITED)).collect();
     }
     let Some(own) = Counter::of(op) else { return Vec::new() };
@@ -130,6 +129,7 @@ fn extremes(
     };
     let span = |modelled: u64| match (cause, op.space) {
         (Cause::PollingLoop | Cause::Timer, _) => Some((0, Bound::UNLIMITED)),
+        (Cause::PredicatedCopy, _) => Some((0, requests * WARP_SIZE as u64)),
         (Cause::ExpandedAccess, _) => Some((0, lanes * pieces)),
         (Cause::MixedPointer, Space::Global | Space::Local) => Some((0, all_lanes * pieces)),
         (Cause::LocalArray, Space::Local) => Some((0, lanes * pieces)),

@@ -24,7 +24,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 pub use analysis::{BoundsProof, Nondeterminism};
 pub use error::{BindError, KernelError, ParseError};
 pub use limits::UNSKIPPED_WORK;
-use warptally_core::{Executor, Kind, Launch, Memory, Resources, Site, Space, Suspicion};
+use warptally_core::{Executor, Kind, Launch, Memory, Resources, Site, SiteId, Space, Suspicion};
 
 /// A PTX file.
 #[derive(Debug)]
@@ -185,9 +185,10 @@ impl Kernel {
     }
 
     /// Whether the stores to `space` on two lines all write the same value, in any threads of the launch or of one block.
-    pub fn stores_one_value(&self, lines: [&Site; 2], space: Space, within_block: bool) -> bool {
+    /// This kernel's own instructions can narrow them down.
+    pub fn stores_one_value(&self, stores: ([&Site; 2], Option<&[SiteId]>), space: Space, within_block: bool) -> bool {
         let space = if space == Space::Global { program::StateSpace::Global } else { program::StateSpace::Shared };
-        analysis::stores_one_value(&self.program, lines, space, within_block)
+        analysis::stores_one_value(&self.program, stores, space, within_block)
     }
 
     pub fn prove_bounds(&self, launch: &Launch) -> Result<BoundsProof, BindError> {

@@ -11,8 +11,12 @@ use crate::support::{Suite, read};
 /// A kernel with one of these cannot be assembled for sm_80.
 const TOO_NEW: [&str; 5] = ["add.rn.bf16", "mul.bf16x2", "mul.rn.bf16", "e4m3x2", "e5m2x2"];
 
-fn check(folder: &str, sm: u32) -> Vec<String> {
-    let (suite, mut ptx) = (Suite::load(folder), read(&format!("{folder}/kernels.ptx")));
+fn check(file: &str, sm: u32) -> Vec<String> {
+    let suite = Suite::of_file(file);
+    let mut ptx = suite.ptx.clone();
+    if sm != 90 && ptx.contains(".target sm_90a") {
+        return Vec::new();
+    }
     while let Some(at) = TOO_NEW.iter().find_map(|word| ptx.find(word)).filter(|_| sm < 90) {
         let end = at + ptx[at..].find("\n\n}\n").unwrap() + "\n\n}\n".len();
         ptx.replace_range(ptx[..at].rfind(".visible .entry").unwrap()..end, "");
@@ -22,7 +26,7 @@ fn check(folder: &str, sm: u32) -> Vec<String> {
     let failures = suite.cases.iter().filter(|case| is_kept(&case.0)).filter_map(|(name, launch)| {
         let machine = listing.kernel(&launch.kernel).map_err(|error| error.to_string());
         let why = machine.and_then(|machine| compare(&suite.case(name).0, &machine, launch)).err()?;
-        Some(format!("{folder}: {name} on sm_{sm}: {why}"))
+        Some(format!("{file}: {name} on sm_{sm}: {why}"))
     });
     failures.collect()
 }
@@ -58,7 +62,9 @@ fn every_recorded_case_computes_what_its_ptx_does() {
         .map(Result::unwrap)
         .filter(|folder| is_recorded(&folder.path()) && folder.path().join("kernels.ptx").exists())
     {
-        failures.extend(ARCHITECTURES.iter().flat_map(|&sm| check(folder.file_name().to_str().unwrap(), sm)));
+        let file = format!("{}/cases.toml", folder.file_name().display());
+        failures.extend(ARCHITECTURES.iter().flat_map(|&sm| check(&file, sm)));
     }
+    failures.extend(["tensor/instructions.toml", "tensor/products.toml"].iter().flat_map(|file| check(file, 90)));
     assert!(failures.is_empty(), "{}", failures.join("\n"));
 }

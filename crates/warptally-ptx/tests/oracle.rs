@@ -16,7 +16,8 @@ const FILLED_BYTES: u64 = 8 << 20;
 
 /// `None` if NVIDIA's tools are missing and may be.
 pub fn assemble(ptx: &str, sm: u32) -> Option<Listing> {
-    let retarget = |line: &str| if line.starts_with(".target") { format!(".target sm_{sm}\n") } else { line.into() };
+    let is_portable = |line: &str| line.starts_with(".target") && !line.contains("sm_90a");
+    let retarget = |line: &str| if is_portable(line) { format!(".target sm_{sm}\n") } else { line.into() };
     let are_required = ["CI", "WARPTALLY_REQUIRE_TOOLS"].iter().any(|name| std::env::var_os(name).is_some());
     match machine_code(&String::from_iter(ptx.split_inclusive('\n').map(retarget)), sm, &[]) {
         Ok(code) => Some(Listing::parse(&code.listing, "kernels.sass", "kernels.ptx").unwrap()),

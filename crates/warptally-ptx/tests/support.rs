@@ -16,15 +16,20 @@ pub fn read(path: &str) -> String {
 /// The module and the named launches of a folder of `testdata`.
 pub struct Suite {
     pub module: Module,
+    pub ptx: String,
     pub cases: Vec<(String, Launch)>,
 }
 
 impl Suite {
     pub fn load(folder: &str) -> Self {
-        let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../testdata").join(folder).join("cases.toml");
-        let file = case_file::load(&path).unwrap();
+        Self::of_file(&format!("{folder}/cases.toml"))
+    }
+
+    pub fn of_file(path: &str) -> Self {
+        let file = case_file::load(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../testdata").join(path)).unwrap();
+        let ptx = std::fs::read_to_string(&file.ptx).unwrap();
         let cases = file.cases.iter().map(|case| (case.name().to_string(), case.case(&[]).unwrap().launch)).collect();
-        Self { module: Module::parse(&read(&format!("{folder}/kernels.ptx")), "kernels.ptx").unwrap(), cases }
+        Self { module: Module::parse(&ptx, "kernels.ptx").unwrap(), ptx, cases }
     }
 
     pub fn case(&self, name: &str) -> (Kernel, Launch) {

@@ -26,7 +26,7 @@ impl Modelled {
                 Ok(())
             });
         });
-        hazards.iter_mut().for_each(|hazard| hazard.is_one_value = self.stores_one_value(hazard));
+        hazards.iter_mut().for_each(|hazard| hazard.is_one_value = self.stores_one_value(code, hazard));
         let (seen, all) = (units::count(observed.blocks()), units::count(case.launch.grid.count()));
         let but = if hazards.is_empty() { "" } else { ", but for those that the case allows" };
 
@@ -52,11 +52,12 @@ impl Modelled {
     }
 
     /// The PTX answers for a Rust kernel's source too, as they have the same lines.
-    fn stores_one_value(&self, hazard: &Hazard) -> bool {
+    fn stores_one_value(&self, code: Executable, hazard: &Hazard) -> bool {
         let space = if hazard.buffer.is_some() { Space::Global } else { Space::Shared };
         hazard.rival.as_ref().filter(|_| hazard.is_between_stores()).is_some_and(|rival| {
             let lines = [&hazard.access.site, &rival.site];
-            self.decoded.reference().stores_one_value(lines, space, rival.block == hazard.access.block)
+            let among = matches!(code, Executable::Compiled(..)).then_some(&hazard.instructions[..]);
+            self.decoded.reference().stores_one_value((lines, among), space, rival.block == hazard.access.block)
         })
     }
 }

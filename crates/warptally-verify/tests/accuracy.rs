@@ -7,13 +7,13 @@ use std::path::Path;
 
 use ground_truth::{GroundTruth, Score, TESTDATA};
 use warptally_cases::MachineSource;
-use warptally_core::{Gpu, Memory, Reading};
+use warptally_core::{Counter, Gpu, Memory, Reading};
 use warptally_judge::Status;
 use warptally_model::{Options, Profile, calibration, predict};
 use warptally_ptx::{Module, Purpose};
 
 /// The folder, the GPU, and its number of launches.
-const SETS: [(&str, &str, usize); 13] = [
+const SETS: [(&str, &str, usize); 14] = [
     ("ground-truth", "h100", 122),
     ("ground-truth", "h200", 122),
     ("further", "h100", 28),
@@ -25,6 +25,7 @@ const SETS: [(&str, &str, usize); 13] = [
     ("patterns", "h100", 41),
     ("unseen", "h100", 20),
     ("blind", "h100", 41),
+    ("copies", "h100", 349),
     ("production", "h100", 10),
     ("production", "h200", 10),
 ];
@@ -150,6 +151,27 @@ fn the_machine_code_misses_nothing_in_nine_sets() {
 fn the_machine_code_of_the_experiments_on_the_caches() {
     let Some(misses) = misses_of_machine_code("caches") else { return };
     assert_eq!(cases_of(&misses), CACHES_MISSES);
+}
+
+/// The profiler miscounts the wavefronts of `cp.async.cg` with a predicate. No other count needs a doubt.
+#[test]
+fn single_copies_count_what_an_h100_did() {
+    let truth = load("copies", "h100", MachineSource::Nowhere);
+    let (mut exact, mut all) = (0, 0);
+    for (entry, readings) in truth.cases() {
+        let (name, prediction) = (entry.name(), truth.model(entry).prediction);
+        let is_miscounted = name.starts_with("cg16_filling") || name.starts_with("cg16_guarded");
+        for counter in Counter::ON_DEMAND.into_iter().chain([Counter::LoadSectors, Counter::L2ReadSectors]) {
+            // A count of 0 is left out.
+            let (estimate, value) = (prediction.counters[&counter], readings.value(counter).unwrap_or(0.0) as u64);
+            if !(is_miscounted && counter == Counter::AsyncCopyWavefronts) && (value > 0 || estimate.expected > 0) {
+                assert!(estimate.holds(value), "{name} {counter}: {value}, {estimate:?}");
+                (exact, all) = (exact + usize::from(estimate.expected == value), all + 1);
+            }
+        }
+        assert_eq!(truth.judge(&prediction, readings).differing().next(), None, "{name}");
+    }
+    assert_eq!((exact, all), (0, 0));
 }
 
 #[test]

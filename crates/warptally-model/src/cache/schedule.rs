@@ -188,7 +188,8 @@ fn together(sample: &Sample, sms: u64, wave: u64, launch: u64) -> Vec<u16> {
             pairs.push([event.block, earlier]);
         }
     }
-    let often = pairs.len() / RARE_DISTANCE;
+    // Nearer blocks that share only a little would fill an SM before the ones that share most arrive.
+    let often = (pairs.len() / RARE_DISTANCE).max(at_distance.iter().max().map_or(0, |most| most / 2));
     let mut pairs =
         pairs.into_iter().filter(|[block, earlier]| at_distance[(block - earlier) as usize] > often).peekable();
 

@@ -64,7 +64,7 @@ impl AsyncCopy {
                 let count = self.wavefronts_from_l2();
                 Wavefronts { count, ideal: count.expected }
             }
-            // The counter then has only the stores of zeros, which every lane takes part in.
+            // With lanes that only write zeros, the counter has been seen to give what a plain store takes.
             (true, false) => self.wavefronts_from_l1(0),
             (false, _) => self.wavefronts_from_l1(self.reading),
         }

@@ -27,7 +27,7 @@ pub use influence::{Nondeterminism, influenced};
 pub use prompt::prompt_accesses;
 pub use registers::estimate_registers;
 pub use slice::Slice;
-pub use suspicions::{suspicion, suspicions};
+pub use suspicions::{bypassing_copies, suspicion, suspicions};
 pub use targets::Targets;
 pub use unset::unset_variables;
 pub use uses::{agreeing_lanes, stores_one_value, uses};

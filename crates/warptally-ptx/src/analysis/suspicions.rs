@@ -1,6 +1,6 @@
 //! Where even the machine code does not settle a count, as it depends on timing or on how hardware counts.
 
-use warptally_core::{Cause, SiteId, Suspicion, buffer_address};
+use warptally_core::{Cause, Kind, Policy, SiteId, Suspicion, buffer_address};
 
 use super::influence::depending_on;
 use super::{Flow, Targets, propagate};
@@ -12,6 +12,7 @@ pub fn suspicions(program: &Program, flow: &Flow) -> Vec<Suspicion> {
     let found = polling
         .chain(flow.order_dependent.iter().map(|&at| (Cause::AtomicOrder, at, vec![at])))
         .chain(mixed_pointers(program).map(|at| (Cause::MixedPointer, at, vec![at])))
+        .chain(bypassing_copies(program).filter(|it| it.1).map(|(at, _)| (Cause::PredicatedCopy, at, vec![at])))
         .chain(retried_atomics(program))
         .chain(recursion(program))
         .chain(timed(program, flow));
@@ -46,6 +47,16 @@ fn timed(program: &Program, flow: &Flow) -> Option<(Cause, At, Vec<At>)> {
     let accesses = (0..).zip(&program.code).filter(|&(at, inst)| steered[at as usize] && inst.access().is_some());
     let accesses = Vec::from_iter(accesses.map(|(at, _)| at));
     Some((Cause::Timer, *accesses.first()?, accesses))
+}
+
+/// The store of each `cp.async.cg`, and whether the copy has a guard or can leave out its source. The profiler works
+/// out its wavefronts in code that it patches in, and gets them wrong for these.
+pub fn bypassing_copies(program: &Program) -> impl Iterator<Item = (At, bool)> {
+    let accesses = || (0..).zip(&program.code).filter(|(_, inst)| inst.access().is_some());
+    let is_store =
+        |inst: &Inst| inst.access().is_some_and(|it| (it.policy, it.kind) == (Policy::AsyncCopyBypassL1, Kind::Store));
+    let copies = accesses().zip(accesses().skip(1)).filter(move |(_, (_, store))| is_store(store));
+    copies.map(|((_, load), (at, store))| (at, store.guard.is_some() || load.src.len() > 1))
 }
 
 /// Machine code's loops of a shared load and a swap, which another warp can come between.

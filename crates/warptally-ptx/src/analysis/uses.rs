@@ -50,14 +50,20 @@ pub fn agreeing_lanes(program: &Program, store: At) -> u32 {
 }
 
 /// Whether the stores on these lines to `space` all write one value, which is the same in every thread of the launch or,
-/// if `within_block`, of a block.
-pub fn stores_one_value(program: &Program, lines: [&Site; 2], space: StateSpace, within_block: bool) -> bool {
+/// if `within_block`, of a block. Only the stores `among` those instructions count, if they are known.
+pub fn stores_one_value(
+    program: &Program,
+    (lines, among): ([&Site; 2], Option<&[SiteId]>),
+    space: StateSpace,
+    within_block: bool,
+) -> bool {
     let writers = program.writers();
     let values = Values { program, writers: &writers, within_block };
     let is_on = |inst: &Inst, line: &Site| {
         inst.origin.line == line.line && program.files[inst.origin.file as usize] == line.file
     };
-    let stores = program.code.iter().filter(|inst| {
+    let code = (0..).zip(&program.code).filter(|&(at, _)| among.is_none_or(|among| among.contains(&SiteId(at))));
+    let stores = code.map(|(_, inst)| inst).filter(|inst| {
         inst.access().is_some_and(|it| it.kind == Kind::Store && [space, StateSpace::Generic].contains(&it.space))
     });
     let stores = Vec::from_iter(stores.filter(|inst| lines.iter().any(|line| is_on(inst, line))));

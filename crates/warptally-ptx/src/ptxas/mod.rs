@@ -9,7 +9,7 @@ pub use merges::Merges;
 pub use unrolling::MAX_BODY;
 use warptally_core::{Cause, Suspicion};
 
-use crate::analysis::{Flow, suspicion};
+use crate::analysis::{Flow, bypassing_copies, suspicion};
 use crate::program::{At, Op, Program};
 
 /// Every place where the machine code may make other accesses than the executor does.
@@ -18,6 +18,8 @@ pub fn suspicions(program: &Program, flow: &Flow, merges: &Merges) -> Vec<Suspic
     let unrolled = unrolling::uneven_loops(program, flow).map(|body| (Cause::UnrolledLoop, body[0], body.to_vec()));
     let found = (unconverged(program, flow).into_iter().chain(unrolled))
         .chain(program.expanded.iter().map(|&at| alone((at, Cause::ExpandedAccess))))
+        // A branch around a copy may become its guard.
+        .chain(bypassing_copies(program).filter(|it| !it.1).map(|(at, _)| alone((at, Cause::PredicatedCopy))))
         .chain(sinking::movable_loads(program, flow).map(alone))
         .chain(merges.changeable.iter().map(|(&at, &cause)| alone((at, cause))));
     found.map(|(cause, at, code)| suspicion(program, cause, at, code)).collect()
