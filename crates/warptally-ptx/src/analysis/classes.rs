@@ -5,6 +5,7 @@ use warptally_core::{BlockBox, Dim3};
 use super::prover::{Goal, MAX_BOXES, Prover};
 use super::thread::{deciding, is_choice};
 use super::{Slice, propagate};
+use crate::asynchronous::Mbarrier;
 use crate::bind::Bound;
 use crate::program::{Op, Reg, Source};
 
@@ -12,8 +13,7 @@ use crate::program::{Op, Reg, Source};
 const BY_DATA: u64 = 1 << 3;
 
 pub fn classes(bound: &Bound) -> Option<Vec<BlockBox>> {
-    // Which rows a box has inside its tensor, and which block an address is in, are no matter of paths.
-    if bound.together().count() > 1 || bound.program().has(|op| matches!(op, Op::Bulk(_))) {
+    if bound.launch.grouping.is_cooperative {
         return None;
     }
     let slice = Slice::traffic(bound.program(), &bound.kernel.flow, &bound.targets);
@@ -36,11 +36,18 @@ pub fn classes(bound: &Bound) -> Option<Vec<BlockBox>> {
 /// For each register. The instructions `settled` give the same in all blocks of a class.
 pub fn dependencies(bound: &Bound, settled: &[usize]) -> Vec<u64> {
     let (program, targets) = (bound.program(), &bound.targets.of);
-    let axis = |source| if let Source::Block(axis) = source { 1 << axis } else { 0 };
+    let axis = |source| match source {
+        Source::Block(axis) => 1 << axis,
+        // The blocks of one rank make no box.
+        Source::Rank if bound.cluster.count() > 1 => BY_DATA,
+        _ => 0,
+    };
     let mut marks: Vec<_> = program.registers.iter().map(|it| axis(it.source)).collect();
     // A guard that varies is itself a decision, so its effect on the result need not be followed.
     propagate(program, &mut marks, |at, inst, sources| match inst.op {
         Op::Access(_) if sources != 0 || targets[at] & bound.written != 0 => BY_DATA,
+        // Every wait ends, or its block faults.
+        Op::Mbarrier(Mbarrier::Test) => 0,
         Op::Product(_) | Op::Mbarrier(_) => BY_DATA,
         _ if settled.binary_search(&at).is_ok() => 0,
         _ => sources,

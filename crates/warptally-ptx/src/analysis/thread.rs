@@ -4,6 +4,7 @@ use warptally_core::{BlockBox, Dim3, Launch};
 
 use super::linear::{AXES, Doubt, Linear, Symbols, Truth};
 use crate::alu::{Alu, Func, Outcomes, Ty};
+use crate::asynchronous::{Bulk, Mbarrier};
 use crate::bind::Bound;
 use crate::program::{At, Convergence, Inst, Logic, Op, Reg, Source};
 
@@ -15,6 +16,7 @@ pub fn is_choice(inst: &Inst) -> bool {
 pub fn deciding(inst: &Inst) -> &[Reg] {
     match inst.op {
         Op::Access(access) if !access.writes() => &inst.src[1..],
+        Op::Bulk(Bulk { dims: 0, .. }) => &inst.src[Bulk::EXTENT..],
         _ => &[],
     }
 }
@@ -140,6 +142,11 @@ impl Thread {
             }
             // The way for a diverged warp decides all else as the way for a whole one does.
             Op::Convergence(Convergence::Absent) => self.numbers[dst] = Linear::default(),
+            Op::Mbarrier(Mbarrier::Test) => (self.numbers[dst], self.truths[dst]) = (Linear::constant(1), Ok(true)),
+            Op::Bulk(_) if let [bytes] = *deciding(inst) => {
+                let bytes = self.numbers[bytes as usize];
+                bytes.known().ok_or_else(|| self.symbols.doubt(&[bytes]))?;
+            }
             _ if !deciding(inst).is_empty() => {
                 self.symbols.compare(b, &Linear::default(), Ty::U32, Outcomes::EQUAL)?;
                 self.forget(inst);
