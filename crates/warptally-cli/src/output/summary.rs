@@ -1,6 +1,6 @@
 //! What the text and Markdown reports both say: a row for each case, what needs attention, and the last line.
 
-use warptally_core::{CheckId, Counter, Kind, SECTOR_BYTES, Space, units};
+use warptally_core::{CheckId, Counter, Kind, Level, SECTOR_BYTES, Space, units};
 use warptally_judge::Status;
 use warptally_verify::report::{CaseReport, Check, Command, CounterReport, Outcome, Report, Standing};
 
@@ -51,9 +51,17 @@ fn row(report: &Report, case: &CaseReport) -> Vec<Cell> {
             cell(counters, &|it| if report.gpu.is_some() { it.measured } else { it.recorded }, show);
         Cell(text + if is_below_noise(case, counters[0]) { NOISE_MARK } else { " " }, style)
     };
-    let (requests, sectors) =
-        (Kind::ALL.map(|kind| Counter::global(kind).0), Kind::ALL.map(|kind| Counter::global(kind).1));
+    // Copies and matrices have counters of their own, which are read only where the kernel has any.
+    let with_own = |plain: &[Counter], level: Level| {
+        let is_used =
+            |counter: &Counter| case.counters.get(counter.name()).and_then(|it| it.model).is_some_and(|it| it.high > 0);
+        let own = Counter::ON_DEMAND.into_iter().filter(|counter| counter.level() == level).filter(is_used);
+        Vec::from_iter(plain.iter().copied().chain(own))
+    };
+    let requests = Kind::ALL.map(|kind| Counter::global(kind).0);
+    let sectors = with_own(&Kind::ALL.map(|kind| Counter::global(kind).1), Level::L1);
     let wavefronts = [Kind::Load, Kind::Store, Kind::Atomic].map(|kind| Counter::units(Space::Shared, kind));
+    let wavefronts = with_own(&wavefronts, Level::Shared);
     let mark = if case.basis.is_some_and(|basis| basis.extrapolated) { " ~" } else { "" };
     let name = format!("{}{mark}", case.name).into();
     match report.command {

@@ -72,6 +72,11 @@ impl<'l> Lowering<'_, 'l> {
                 if self.ssa.known(among).is_none_or(|holds| holds == 0) {
                     return cursor.refuse();
                 }
+                // ptxas guards it only to give each lane a turn. Lanes that have had theirs ignore the flag, whose old
+                // value would tie the loop to whatever data it last held.
+                let (guard, unset) = (self.guard.take(), self.ssa.truth(false));
+                self.write(flag, unset);
+                self.guard = guard;
                 self.collective_into(Collective::Elect, dst, Some(flag), &[]);
             }
             _ => return Ok(false),
