@@ -208,7 +208,8 @@ KERNEL(bulk_stores) {
 #pragma unroll 1
   for (u32 step = 0; step < 2; step++) {
     tile[T] = src[step * 64 + T];  // fill to store
-    if (fault != 2) PTX("fence.proxy.async.shared::cta;");
+    if (fault < 2) PTX("fence.proxy.async.shared::cta;");
+    if (fault == 3) PTX("fence.proxy.async.global;");
     __syncthreads();
     if (T == 0) {
       BULK_STORE(dst + (2 * B + step) * 64, tile);  // store tile
@@ -220,9 +221,13 @@ KERNEL(bulk_stores) {
 }
 
 // A is 64 by 16 halves, and B is its first 8 rows.
+#define MULTIPLY(tile) \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {%0, %1, %2, %3}, %4, %4, 1, 1, 1, 0, 0;" \
+               : "+f"(a), "+f"(b), "+f"(c), "+f"(d) \
+               : "l"((u32)__cvta_generic_to_shared(tile) >> 4 | 128 / 16 << 16 | (u64)(256 / 16) << 32) : "memory")
+
 KERNEL(products) {
   __shared__ __align__(128) uint4 operands[128];
-  u64 descriptor = (u32)__cvta_generic_to_shared(operands) >> 4 | 128 / 16 << 16 | (u64)(256 / 16) << 32;
   float a = 0, b = 0, c = 0, d = 0;
 #pragma unroll 1
   for (u32 step = 0; step < 2; step++) {
@@ -230,14 +235,58 @@ KERNEL(products) {
     if (fault != 2) PTX("fence.proxy.async;");
     __syncthreads();
     PTX("wgmma.fence.sync.aligned;");
-    asm volatile("wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {%0, %1, %2, %3}, %4, %4, 1, 1, 1, 0, 0;"  // multiply
-                 : "+f"(a), "+f"(b), "+f"(c), "+f"(d) : "l"(descriptor) : "memory");
+    MULTIPLY(operands);  // multiply
     PTX("wgmma.commit_group.sync.aligned;");
     if (fault != 1) PTX("wgmma.wait_group.sync.aligned 0;");
     __syncthreads();
   }
   asm volatile("wgmma.wait_group.sync.aligned 0;" : "+f"(a), "+f"(b), "+f"(c), "+f"(d)::"memory");
   dst[B * 128 + T] = a + b + c + d;
+}
+
+// One thread frees the stage for its whole warpgroup, as CUTLASS has it.
+KERNEL(staged_products) {
+  __shared__ __align__(128) uint4 operands[128];
+  __shared__ u64 full, empty;
+  if (T == 0) INIT(&full, 1);
+  if (T == 0) INIT(&empty, 1);
+  __syncthreads();
+  float a = 0, b = 0, c = 0, d = 0;
+#pragma unroll 1
+  for (u32 step = 0; step < 8; step++) {
+    if (T == 128) {
+      WAIT(&empty, step % 2 ^ 1);
+      EXPECT(&full, 2048);
+      for (u32 part = 0; part < 8; part++) BULK_LOAD(operands + 16 * part, src + 64 * part, &full);  // load operands
+    } else if (T < 128) {
+      WAIT(&full, step % 2);
+      // The other warps fall behind.
+      if (T >= 32) PTX("bar.sync 1, 96;");
+      PTX("wgmma.fence.sync.aligned;");
+      MULTIPLY(operands);  // multiply stage
+      PTX("wgmma.commit_group.sync.aligned;");
+      if (fault) PTX("bar.sync 2, 128;");
+      if (fault && T == 0) ARRIVE(&empty);
+      PTX("wgmma.wait_group.sync.aligned 0;");
+      if (!fault && T == 0) ARRIVE(&empty);
+    }
+  }
+  if (T < 128) dst[B * 128 + T] = a + b + c + d;
+}
+
+KERNEL(remote_stores) {
+  __shared__ u32 tile[64];
+  __shared__ u64 full;
+  if (T == 0) INIT(&full, 1);
+  if (T == 0) EXPECT(&full, 256);
+  CLUSTER_SYNC();
+  u32 other, barrier;
+  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(other) : SHARED(tile + T), "r"(B % 2 ^ 1));
+  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(barrier) : SHARED(&full), "r"(B % 2 ^ 1));
+  PTX("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.u32 [%0], %1, [%2];", "r"(other), "r"(src[T]), "r"(barrier));  // send
+  if (fault) CLUSTER_SYNC(); else WAIT(&full, 0);
+  dst[B * 64 + T] = tile[63 - T];  // read sent
+  WAIT(&full, 0);
 }
 
 KERNEL(neighbours) {

@@ -45,7 +45,8 @@ impl Progress {
                         other => break other.ok(),
                     }
                     let blocks = units::count(warptally_model::blocks_run() - blocks_before);
-                    let state = format!("{step}: {blocks} blocks run in {} s", start.elapsed().as_secs());
+                    let state =
+                        format!("{step}: {blocks} blocks run in {} s, over all passes", start.elapsed().as_secs());
                     wait = if shown.is_hidden() { LOG_INTERVAL } else { TERMINAL_INTERVAL };
                     if shown.is_hidden() { say(&state) } else { shown.set_message(state) }
                 };

@@ -17,6 +17,7 @@ pub enum Cause {
     AtomicOrder,
     MixedPointer,
     Timer,
+    RacingLoad,
     Printf,
     PredicatedCopy,
     ExpandedAccess,
@@ -61,6 +62,9 @@ impl Cause {
             Self::AtomicOrder => "the lanes or addresses of this access depend on the order of atomics",
             Self::MixedPointer => "this pointer may be local or global, and a request counts as only one of them",
             Self::Timer => "a timer or the SM's number steers this access, and the model has fixed values for them",
+            Self::RacingLoad => {
+                "a plain load of a word that atomics change steers this access, and timing decides what it sees"
+            }
             Self::Printf => "`printf` runs the driver's code, which the model does not have",
             Self::PredicatedCopy => "the profiler miscounts the wavefronts of a `cp.async.cg` that has a predicate",
             Self::ExpandedAccess => "ptxas chooses the loads and stores that this instruction becomes",

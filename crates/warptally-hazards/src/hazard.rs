@@ -122,7 +122,12 @@ impl Hazard {
         let rival = self.rival.as_ref().unwrap_or(&self.access);
         let wait = rival.work.map_or("", Work::wait);
         let words = match self.cause {
-            _ if self.is_one_value => "that does no harm on a GPU; let one thread write it, or allow this line",
+            _ if self.is_one_value => {
+                let line = self.access.site.line;
+                return format!(
+                    "that does no harm on a GPU; let one thread write it, or add line {line} to the case's `allow`"
+                );
+            }
             Cause::Unwritten => "write it first: shared memory starts with whatever an earlier block left there",
             Cause::Exited => "end the kernel with a barrier of the cluster",
             Cause::Volatile => {
@@ -163,7 +168,7 @@ impl Work {
     fn wait(self) -> &'static str {
         match self {
             Self::Copy => {
-                "commit the copy and wait for it (`cp.async.wait_group`), with a barrier after that for other threads"
+                "wait for the copy (`cp.async.wait_group` or `consumer_wait`), with a barrier after that for other threads"
             }
             Self::BulkCopy => "wait for the phase of the mbarrier that counts the copy's bytes",
             Self::RemoteStore => "wait for the phase of the mbarrier that counts the store's bytes",

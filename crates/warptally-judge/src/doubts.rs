@@ -14,7 +14,7 @@ const FRAME_ALIGNMENT: u32 = 8;
 
 /// Two counters may come from different replays of the launch. Where timing decides them, they may be this factor apart.
 pub fn pass_to_pass(cause: Cause) -> u64 {
-    if matches!(cause, Cause::PollingLoop | Cause::AtomicOrder) { 2 } else { 1 }
+    if matches!(cause, Cause::PollingLoop | Cause::AtomicOrder | Cause::RacingLoad) { 2 } else { 1 }
 }
 
 pub struct Share<'a> {

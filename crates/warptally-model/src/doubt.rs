@@ -89,7 +89,7 @@ pub(crate) fn doubts(executor: &dyn Executor, launch: &Launch, totals: &Totals, 
                 (*old_min, *old_max) = (min.min(*old_min), max.max(*old_max));
             }
         }
-        if cause == Cause::PollingLoop {
+        if matches!(cause, Cause::PollingLoop | Cause::RacingLoad) {
             // However often it polls, what it polls stays in L2.
             let buffers = rows.iter().filter_map(|(row, _)| launch.buffers.get(row.buffer? as usize));
             let known = if doubt.dram_limit == u64::MAX { 0 } else { doubt.dram_limit };
@@ -128,7 +128,7 @@ fn extremes(
         Space::Local => width.div_ceil(4),
     };
     let span = |modelled: u64| match (cause, op.space) {
-        (Cause::PollingLoop | Cause::Timer, _) => Some((0, Bound::UNLIMITED)),
+        (Cause::PollingLoop | Cause::Timer | Cause::RacingLoad, _) => Some((0, Bound::UNLIMITED)),
         (Cause::PredicatedCopy, _) => Some((0, requests * WARP_SIZE as u64)),
         (Cause::ExpandedAccess, _) => Some((0, lanes * pieces)),
         (Cause::MixedPointer, Space::Global | Space::Local) => Some((0, all_lanes * pieces)),

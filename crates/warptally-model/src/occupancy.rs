@@ -18,7 +18,7 @@ pub struct Occupancy {
     pub l1_bytes: u32,
 }
 
-/// Why a GPU cannot hold even one block of a launch, or the model cannot count it.
+/// Why a GPU cannot hold what a launch needs at once, or the model cannot count it.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum DoesNotFit {
     #[error(
@@ -28,6 +28,10 @@ pub enum DoesNotFit {
     SharedMemory { gpu: String, needed: u64, limit: u64 },
     #[error("the launch has {threads} threads, but warptally models at most 2^40 ({MAX_THREADS}); use a smaller grid")]
     Threads { threads: u128 },
+    #[error(
+        "a cooperative launch needs all its {blocks} blocks at once, but `{gpu}` holds at most {limit}; use a smaller grid"
+    )]
+    Cooperative { gpu: String, blocks: u64, limit: u64 },
 }
 
 impl Profile {
@@ -41,6 +45,11 @@ impl Profile {
         let limit = self.max_shared().saturating_sub(self.shared_reserved_bytes.into());
         if needed > limit {
             return Err(DoesNotFit::SharedMemory { gpu: self.name.clone(), needed, limit });
+        }
+        let (blocks, limit) =
+            (launch.grid.count(), self.occupancy(launch, Resources { registers: 0, ..resources }).wave);
+        if launch.grouping.is_cooperative && blocks > limit {
+            return Err(DoesNotFit::Cooperative { gpu: self.name.clone(), blocks, limit });
         }
         Ok(())
     }

@@ -56,6 +56,8 @@ pub enum Mbarrier {
         /// Whether it takes effect only once the thread's `cp.async` copies have ended.
         after_copies: bool,
     },
+    /// Comes before the store of `st.async`, whose bytes an [`Mbarrier::Update`] then takes off.
+    CountNextStore,
     /// Whether the latest phase of the parity in bit 31 of `src[1]` has completed.
     Test,
 }

@@ -47,8 +47,10 @@ pub enum BindError {
     Launch(#[from] LaunchError),
     #[error("kernel `{kernel}` takes {} arguments ({}), but the launch gives {given}", .expected.len(), .expected.join(", "))]
     ArgumentCount { kernel: String, expected: Vec<String>, given: usize },
-    #[error("argument {position} of kernel `{kernel}`, `{name}`, is {given}, but the kernel takes {expected} there")]
-    ArgumentType { kernel: String, position: usize, name: String, expected: String, given: String },
+    #[error(
+        "argument {position} of kernel `{kernel}`, `{name}`, is {given}, but the kernel takes {expected} there{fix}"
+    )]
+    ArgumentType { kernel: String, position: usize, name: String, expected: String, given: String, fix: &'static str },
     #[error("kernel `{kernel}` allows at most {limit} threads in a block (`.maxntid`), but the block is {block}")]
     TooManyThreads { kernel: String, limit: u64, block: Dim3 },
     #[error("kernel `{kernel}` requires the block {required} (`.reqntid`), but the block is {block}")]

@@ -19,7 +19,7 @@ mod run;
 mod sass;
 mod syntax;
 
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 pub use analysis::{BoundsProof, Nondeterminism};
 pub use error::{BindError, KernelError, ParseError};
@@ -110,6 +110,7 @@ pub struct Kernel {
     suspicions: Vec<Suspicion>,
     /// The instruction of [`Kernel::short_barrier`], or `u32::MAX`.
     short_barrier: AtomicU32,
+    needs_tiles: AtomicBool,
 }
 
 impl Kernel {
@@ -121,7 +122,7 @@ impl Kernel {
             merges = ptxas::Merges::new(&program);
             suspicions.extend(ptxas::suspicions(&program, &flow, &merges));
         }
-        Self { program, flow, merges, suspicions, short_barrier: u32::MAX.into() }
+        Self { program, flow, merges, suspicions, short_barrier: u32::MAX.into(), needs_tiles: false.into() }
     }
 
     pub fn is_machine_code(&self) -> bool {
@@ -157,6 +158,16 @@ impl Kernel {
     /// releases it, but an H100 waits for ever.
     pub fn short_barrier(&self) -> Option<Site> {
         Some(self.short_barrier.load(Ordering::Relaxed)).filter(|&at| at != u32::MAX).map(|at| self.program.site(at))
+    }
+
+    /// Whether a run for traffic has faulted because it left out a tile that it needed. Later bindings leave out none.
+    pub fn needs_tiles(&self) -> bool {
+        self.needs_tiles.load(Ordering::Relaxed)
+    }
+
+    /// For machine code: takes the lines of its `wgmma` from its PTX, as ptxas gives them those of their operands.
+    pub fn take_product_lines(&mut self, ptx: &Kernel) {
+        sass::take_product_lines(&mut self.program, &ptx.program);
     }
 
     /// For each of the launch's buffers, whether values from `source` can reach it.

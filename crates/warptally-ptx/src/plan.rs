@@ -4,13 +4,13 @@
 
 use std::cell::Cell;
 
-use warptally_core::{Kind, Policy, Space};
+use warptally_core::{Kind, Policy, Queue, Space};
 
 use crate::Kernel;
 use crate::alu::product::Warpgroup;
 use crate::alu::{Alu, Func, Ty};
 use crate::analysis::{Slice, Targets, prompt_accesses, readers_of_products};
-use crate::asynchronous::Mbarrier;
+use crate::asynchronous::{Mbarrier, Ordering};
 use crate::program::{
     At, BarrierAction, Collective, Convergence, Inst, Logic, MemoryOp, Op, Program, Reg, Source, StateSpace,
 };
@@ -292,6 +292,7 @@ impl Step {
 fn may_stop(inst: &Inst) -> bool {
     matches!(inst.op, Op::Call(_) | Op::Return | Op::Barrier(_) | Op::Collective(_))
         || matches!(inst.op, Op::Mbarrier(Mbarrier::Test) | Op::ClusterBarrier { waits: true })
+        || matches!(inst.op, Op::Order(Ordering::Drain { queue: Queue::Products, .. }))
 }
 
 /// Picks the instructions that the slice needs, and adds the points where paths meet or yield.

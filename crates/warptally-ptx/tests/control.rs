@@ -37,7 +37,10 @@ fn only_odd_control_flow_is_called_unsure() {
         unsure.join(" ")
     };
     assert_eq!(unsure("ground-truth"), "");
-    assert_eq!(unsure("ptx"), "binary_search function_pointers generic_addresses nested_return recursion spin_waits");
+    assert_eq!(
+        unsure("ptx"),
+        "async_copy binary_search function_pointers generic_addresses nested_return recursion spin_waits"
+    );
     let (kernel, _) = Suite::load("ptx").case("function_pointers");
     assert_eq!(causes(&kernel), [Cause::IndirectCall]);
 }

@@ -1,5 +1,6 @@
 //! Runs PTX through the public interface.
 
+mod asynchronous;
 mod classes;
 mod constants;
 mod control;

@@ -131,7 +131,15 @@ impl Analysis {
         }
         // An export has what its author chose to collect.
         if observed.readings.profiler == Profiler::Warptally {
-            let missing = Vec::from_iter(judgement.with(Status::Missing).map(Counter::name));
+            // A recording does not go stale because warptally has learnt to model more.
+            let is_newer =
+                |it: &Counter| matches!(observed.origin, Origin::Recording(_)) && Counter::ON_DEMAND.contains(it);
+            let (newer, missing): (Vec<_>, Vec<_>) = judgement.with(Status::Missing).partition(is_newer);
+            let [newer, missing] = [newer, missing].map(|it| Vec::from_iter(it.into_iter().map(Counter::name)));
+            if !newer.is_empty() {
+                let message = format!("the recording has no {}; `verify --record` adds that", newer.join(", "));
+                say(CheckId::Counters, Outcome::NotChecked, message);
+            }
             if !missing.is_empty() {
                 say(CheckId::Counters, unmeasured, format!("the GPU gave no {}", missing.join(", ")));
             }

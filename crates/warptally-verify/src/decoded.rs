@@ -87,7 +87,7 @@ impl Decoded {
         };
         let has_tools = !matches!(cubins, Err(NoMachineCode::NotInstalled(_) | NoMachineCode::Off));
         let is_pair = module.as_ref().zip(cubin.as_ref()).is_some_and(|(ptx, cubin)| code.is_source_of(ptx, cubin));
-        let (ptx, machine, refusal) = match (ptx, machine, cubins) {
+        let (ptx, mut machine, refusal) = match (ptx, machine, cubins) {
             (_, Some(Ok(machine)), _) if !is_pair => (None, Some(machine), None),
             (Some(Ok(_)), _, Err(NoMachineCode::Rejected(log))) => {
                 return Err(Check::new(CheckId::Ptxas, Outcome::Failed, format!("ptxas rejects the PTX:\n{log}")));
@@ -101,6 +101,7 @@ impl Decoded {
                 return Err(Check::new(CheckId::MachineCode, Outcome::Unsupported, why));
             }
         };
+        ptx.iter().zip(&mut machine).for_each(|(ptx, machine)| machine.take_product_lines(ptx));
         let listed = cubin.as_ref().zip(ptx.as_ref().or(machine.as_ref()));
         let resources = listed.and_then(|(cubin, kernel)| cubin.listing.as_ref().ok()?.resources(kernel.entry_name()));
         Ok(Self { ptx, machine, resources, refusal, sm, has_tools, module, cubin, ptx_uses: OnceCell::new() })

@@ -1,7 +1,7 @@
 //! Binds a kernel, in any of its forms, to a case's launch, and runs it.
 
 use warptally_core::{
-    BlockBox, BlockTrace, Case, Executor, Memory, Resources, Site, SiteId, SourceCase, Suspicion, Worker,
+    BlockBox, BlockTrace, Case, Dim3, Executor, Memory, Resources, Site, SiteId, SourceCase, Suspicion, Worker,
 };
 use warptally_hazards::{Observed, Watched};
 use warptally_model::{Options, Prediction, Profile};
@@ -32,6 +32,25 @@ pub(crate) struct Run {
 impl Executable<'_> {
     /// Calls `work` with an executor on fresh memory, which is handed back as the run left it.
     pub fn with_executor<T>(
+        self,
+        case: &Case,
+        mut work: impl FnMut(&dyn Executor) -> Result<T, Check>,
+    ) -> Result<(T, Memory), Check> {
+        let needed_tiles = self.needs_tiles();
+        match self.attempt(case, &mut work) {
+            Err(_) if self.needs_tiles() && !needed_tiles => self.attempt(case, work),
+            outcome => outcome,
+        }
+    }
+
+    fn needs_tiles(self) -> bool {
+        match self {
+            Self::Source(_) => false,
+            Self::Compiled(kernel, _) | Self::MachineCode { machine: kernel, .. } => kernel.needs_tiles(),
+        }
+    }
+
+    fn attempt<T>(
         self,
         case: &Case,
         work: impl FnOnce(&dyn Executor) -> Result<T, Check>,
@@ -137,6 +156,10 @@ impl Executor for WithClasses<'_> {
 
     fn resources(&self) -> Resources {
         self.machine.resources()
+    }
+
+    fn cluster(&self) -> Dim3 {
+        self.machine.cluster()
     }
 
     fn is_machine_code(&self) -> bool {

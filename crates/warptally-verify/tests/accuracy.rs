@@ -171,7 +171,7 @@ fn single_copies_count_what_an_h100_did() {
         }
         assert_eq!(truth.judge(&prediction, readings).differing().next(), None, "{name}");
     }
-    assert_eq!((exact, all), (0, 0));
+    assert_eq!((exact, all), (811, 837));
 }
 
 #[test]

@@ -90,18 +90,20 @@ impl TracedBlocks {
         })
     }
 
-    pub fn loaded_bytes(&self, buffer: usize) -> Option<u64> {
+    /// The bytes in the distinct sectors of a buffer that the first block loads, and those that its lanes ask for.
+    pub fn loaded_bytes(&self, buffer: usize) -> Option<[u64; 2]> {
         let (_, trace) = self.traces.first().filter(|_| self.is_brief(buffer))?;
         let loads = trace.warps.iter().flat_map(|warp| &warp.accesses);
-        let mut sectors = FxHashSet::default();
+        let (mut sectors, mut asked) = (FxHashSet::default(), 0);
         for load in loads.filter(|it| it.op.kind == Kind::Load && !it.op.is_prefetch() && buffer_of(it) == Some(buffer))
         {
+            asked += u64::from(load.mask.count_ones()) * u64::from(load.op.width);
             let mut last = u64::MAX;
             let spanned = |first: u64| first..first + u64::from(load.op.width).div_ceil(SECTOR_BYTES);
             let own = lanes(load.mask).flat_map(|lane| spanned(trace.address(load, lane) / SECTOR_BYTES));
             sectors.extend(own.filter(|&sector| std::mem::replace(&mut last, sector) != sector));
         }
-        Some(sectors.len() as u64 * SECTOR_BYTES).filter(|&bytes| bytes > 0)
+        (asked > 0).then_some([sectors.len() as u64 * SECTOR_BYTES, asked])
     }
 
     pub fn has_local_variable(&self) -> bool {

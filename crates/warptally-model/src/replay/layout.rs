@@ -101,7 +101,7 @@ pub fn combining(replay: &Replay, worst: &SiteTraffic) -> Option<Candidate> {
 /// For a block that comes back to its own data after the caches have dropped it.
 pub fn keeping(replay: &Replay, worst: &SiteTraffic) -> Option<Candidate> {
     let (buffer, blocks, own) = (worst.buffer?, replay.blocks(), replay.prediction);
-    let shared_bytes = blocks.loaded_bytes(buffer)?;
+    let [shared_bytes, _] = blocks.loaded_bytes(buffer)?;
     let static_shared = own.resources.static_shared.checked_add(shared_bytes.try_into().ok()?)?;
     let (resources, profile) = (Resources { static_shared, ..own.resources }, replay.rerun.profile());
     profile.check(replay.launch, resources).ok()?;

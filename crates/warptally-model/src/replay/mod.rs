@@ -166,7 +166,12 @@ impl<'a> Replay<'a> {
 
     /// The bytes in the distinct sectors of a buffer that an average block loads. `None` if its blocks are too long.
     pub fn block_bytes(&self, buffer: usize) -> Option<u64> {
-        *self.answers().block_bytes.entry(buffer).or_insert_with(|| self.blocks().loaded_bytes(buffer))
+        // Blocks need not have equal shares of the work, as in a persistent kernel.
+        let loads = self.lines_of(buffer).filter(|line| line.op.kind == Kind::Load && !line.op.is_prefetch());
+        let asked = loads.map(|line| line.lane_bytes as f64).sum::<f64>() / self.launch.grid.count() as f64;
+        let bytes =
+            || self.blocks().loaded_bytes(buffer).map(|[distinct, own]| (distinct as f64 * asked / own as f64) as u64);
+        *self.answers().block_bytes.entry(buffer).or_insert_with(bytes)
     }
 
     /// Whether all that local memory holds is a few words, each of which has a fixed place and changes again and again.

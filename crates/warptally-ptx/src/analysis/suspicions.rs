@@ -5,7 +5,10 @@ use warptally_core::{Cause, Kind, Policy, SiteId, Suspicion, buffer_address};
 use super::influence::depending_on;
 use super::{Flow, Targets, propagate};
 use crate::asynchronous::Mbarrier;
-use crate::program::{At, Inst, Op, Program, Source, StateSpace, reachable};
+use crate::program::{At, Inst, MemoryOp, Op, Program, Source, StateSpace, reachable};
+
+/// Only so many of a kernel's atomics are compared with its loads.
+const MAX_ATOMICS: usize = 256;
 
 pub fn suspicions(program: &Program, flow: &Flow) -> Vec<Suspicion> {
     let polling = flow.polling_loops.iter().map(|body| (Cause::PollingLoop, body[0], with_callees(program, body)));
@@ -15,7 +18,8 @@ pub fn suspicions(program: &Program, flow: &Flow) -> Vec<Suspicion> {
         .chain(bypassing_copies(program).filter(|it| it.1).map(|(at, _)| (Cause::PredicatedCopy, at, vec![at])))
         .chain(retried_atomics(program))
         .chain(recursion(program))
-        .chain(timed(program, flow));
+        .chain(timed(program, flow))
+        .chain(racing_loads(program, flow));
     found.map(|(cause, at, code)| suspicion(program, cause, at, code)).collect()
 }
 
@@ -29,8 +33,26 @@ pub fn suspicion(program: &Program, cause: Cause, at: At, code: Vec<At>) -> Susp
 
 /// The accesses whose address, lanes or count depend on a timer or on where the block runs.
 fn timed(program: &Program, flow: &Flow) -> Option<(Cause, At, Vec<At>)> {
-    let mut marks =
-        Vec::from_iter(program.registers.iter().map(|it| u64::from(matches!(it.source, Source::Unsteady(_)))));
+    let marks = program.registers.iter().map(|it| u64::from(matches!(it.source, Source::Unsteady(_))));
+    steered_by(program, flow, Cause::Timer, marks.collect())
+}
+
+/// Those that depend on a look at a word before its atomic, as in `if (x > *max) atomicMax(max, x)`.
+fn racing_loads(program: &Program, flow: &Flow) -> Option<(Cause, At, Vec<At>)> {
+    let word = |inst: &Inst, is_wanted: fn(&MemoryOp) -> bool| {
+        inst.access().filter(|it| is_wanted(it)).map(|access| (access.space, inst.src[0], access.offset))
+    };
+    let updates = program.code.iter().filter_map(|inst| word(inst, |it| it.update.is_some() && !it.is_retried()));
+    let updated = Vec::from_iter(updates.take(MAX_ATOMICS));
+    let is_look =
+        |inst: &&Inst| word(inst, |it| it.kind == Kind::Load && !it.polls()).is_some_and(|it| updated.contains(&it));
+    let mut marks = vec![0; program.registers.len()];
+    program.code.iter().filter(is_look).flat_map(|inst| &inst.dst).for_each(|&dst| marks[dst as usize] = 1);
+    steered_by(program, flow, Cause::RacingLoad, marks)
+}
+
+/// `marks` has a 1 for each register that the `cause` sets.
+fn steered_by(program: &Program, flow: &Flow, cause: Cause, mut marks: Vec<u64>) -> Option<(Cause, At, Vec<At>)> {
     marks.contains(&1).then_some(())?;
     propagate(
         program,
@@ -46,7 +68,7 @@ fn timed(program: &Program, flow: &Flow) -> Option<(Cause, At, Vec<At>)> {
     }
     let accesses = (0..).zip(&program.code).filter(|&(at, inst)| steered[at as usize] && inst.access().is_some());
     let accesses = Vec::from_iter(accesses.map(|(at, _)| at));
-    Some((Cause::Timer, *accesses.first()?, accesses))
+    Some((cause, *accesses.first()?, accesses))
 }
 
 /// The store of each `cp.async.cg`, and whether the copy has a guard or can leave out its source. The profiler works

@@ -8,13 +8,13 @@ use std::sync::Arc;
 
 use warptally_core::{
     Arg, Array, BlockBox, BlockTrace, Buffer, ClusterTraces, Dim3, Executor, Grouping, Launch, Memory, Pages,
-    RawBuffer, Resources, Site, SiteId, Space, Suspicion, Uses, Value, Worker, buffer_address,
+    RawBuffer, Resources, Site, SiteId, Space, Suspicion, TensorMap, Uses, Value, Worker, buffer_address,
 };
 
 use crate::analysis::{self, Slice, Targets};
 use crate::plan::Plan;
 use crate::program::{Op, Parameter, ParameterClass, Program, Source, StateSpace, Variable};
-use crate::run::{Cluster, NEEDS_OMITTED};
+use crate::run::Cluster;
 use crate::{BindError, Kernel, Purpose, limits};
 
 /// Local memory is set aside for this many frames of a recursive function.
@@ -54,13 +54,13 @@ impl<'a> Bound<'a> {
 
     /// Whether the first blocks, run on memory of their own, find their way without the tiles in shared memory.
     pub fn can_omit_products(kernel: &Kernel, launch: &Launch) -> Result<bool, BindError> {
-        if !kernel.program.has(|op| matches!(op, Op::Product(_))) {
+        if kernel.needs_tiles() || !kernel.program.has(|op| matches!(op, Op::Product(_))) {
             return Ok(false);
         }
         let memory = Memory::new(&launch.buffers);
         let trial = Bound::with_omissions(kernel, launch, &memory, Purpose::Traffic, true)?;
-        let run = || trial.worker().run_block(Dim3::default(), &mut BlockTrace::default());
-        Ok(trial.plan.omits_values && !run().is_err_and(|fault| fault.detail.starts_with(NEEDS_OMITTED)))
+        let fails = || trial.worker().run_block(Dim3::default(), &mut BlockTrace::default()).is_err();
+        Ok(trial.plan.omits_values && !(fails() && kernel.needs_tiles()))
     }
 
     pub fn with_omissions(
@@ -274,7 +274,8 @@ fn check(program: &Program, launch: &Launch, shared_bytes: u64) -> Result<(), Bi
     for ((parameter, arg), position) in program.parameters.iter().zip(&launch.args).zip(1..) {
         if let Some(given) = misfit(parameter, arg) {
             let expected = format!("`{}` ({} bytes)", parameter.declared, parameter.size);
-            return Err(BindError::ArgumentType { kernel, position, name: arg.name.clone(), expected, given });
+            let (name, fix) = (arg.name.clone(), tensor_map_fix(parameter, arg));
+            return Err(BindError::ArgumentType { kernel, position, name, expected, given, fix });
         }
         // Machine code reads whole words, padding and all.
         if program.assembled.is_none()
@@ -317,6 +318,16 @@ fn misfit(parameter: &Parameter, arg: &Arg) -> Option<String> {
         }
     };
     (!fits || size != parameter.size).then_some(given)
+}
+
+fn tensor_map_fix(parameter: &Parameter, arg: &Arg) -> &'static str {
+    match (&arg.value, parameter.size as usize) {
+        (Value::Pointer { .. }, TensorMap::BYTES) => "; if that is a `CUtensorMap`, give the buffer a `tensor_map`",
+        (Value::TensorMap { .. }, 8) => {
+            "; a case cannot give a pointer to a map, so take it as `const __grid_constant__` or from a variable"
+        }
+        _ => "",
+    }
 }
 
 fn address_of(launch: &Launch, variable: &Variable) -> u64 {

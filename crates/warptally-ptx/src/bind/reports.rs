@@ -18,8 +18,8 @@ impl Bound<'_> {
         uses
     }
 
-    pub(super) fn array_at(&self, site: SiteId, space: Space, address: u64) -> Option<Array> {
-        let (program, start) = (self.program(), |variable: &Variable| address_of(self.launch, variable));
+    pub fn variable_at(&self, space: Space, address: u64) -> Option<&Variable> {
+        let start = |variable: &Variable| address_of(self.launch, variable);
         let holds = |variable: &&Variable| match space {
             Space::Global => variable.space == StateSpace::Global && locate(start(variable)).0 == locate(address).0,
             _ => {
@@ -27,12 +27,20 @@ impl Bound<'_> {
                 variable.space == StateSpace::Shared && (variable.offset..end).contains(&address)
             }
         };
-        let variable = program.variables.iter().filter(|variable| !variable.name.is_empty()).find(holds)?;
+        self.program().variables.iter().filter(|variable| !variable.name.is_empty()).find(holds)
+    }
+
+    pub(super) fn array_at(&self, site: SiteId, space: Space, address: u64) -> Option<Array> {
+        let (program, variable) = (self.program(), self.variable_at(space, address)?);
         // PTX declares arrays as bytes, so only their alignment or a plain access tells the size of an element.
         let is_plain = |policy: Policy| !policy.is_async_copy() && policy != Policy::Matrix;
         let access = program.code[site.0 as usize].access().filter(|access| is_plain(access.policy));
         let stride = Some(variable.align).filter(|align| (1..=WIDEST_SCALAR).contains(align));
         let stride = stride.or(access.map(|access| access.element.bytes() as u64));
-        Some(Array { name: names::plain(&variable.name), start: start(variable), strides: Vec::from_iter(stride) })
+        Some(Array {
+            name: names::plain(&variable.name),
+            start: address_of(self.launch, variable),
+            strides: Vec::from_iter(stride),
+        })
     }
 }

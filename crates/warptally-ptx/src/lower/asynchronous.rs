@@ -45,7 +45,8 @@ impl<'t> Lowering<'t> {
                 }
             }
             "fence" | "membar" if opcode.take("proxy") || opcode.take("mbarrier_init") => {
-                if opcode.take("async") {
+                // Only shared memory is checked for these fences.
+                if opcode.take("async") && !opcode.take("global") {
                     self.emit(Op::Order(Ordering::ProxyFence), &[], &[]);
                 }
                 opcode.ignore(&[&ORDERS[..], &SHARED, &["global", "alias", "tensormap::generic"]].concat());
@@ -184,9 +185,11 @@ impl<'t> Lowering<'t> {
     fn remote_store(&mut self, opcode: &mut Opcode, operands: &'t [Operand]) -> Lowered<()> {
         let (true, [_, _, barrier]) = (opcode.take(COMPLETIONS[0]), operands) else { return opcode.refuse() };
         opcode.ignore(&ORDERS);
+        let barrier = self.whole_address(barrier)?;
+        self.emit(Op::Mbarrier(Mbarrier::CountNextStore), &[], &[barrier]);
         self.access(opcode, &operands[..2])?;
         let width = self.program.code.last().and_then(|inst| inst.access()).map_or(0, |access| access.width);
-        let src = [self.whole_address(barrier)?, self.constant(0), self.constant(u64::from(width).wrapping_neg())];
+        let src = [barrier, self.constant(0), self.constant(u64::from(width).wrapping_neg())];
         self.emit(Op::Mbarrier(Mbarrier::UPDATE), &[], &src);
         Ok(())
     }

@@ -25,6 +25,17 @@ fn types(opcode: &mut Opcode) -> Vec<Ty> {
     std::iter::from_fn(|| opcode.take_with(Typed::parse).map(Typed::whole)).collect()
 }
 
+fn is_wmma_fragment(shape: [usize; 3], matrix: Matrix, ty: Ty) -> bool {
+    use Ty::*;
+    let (factors, sums): (&[Ty], &[Ty]) = match shape {
+        [16, 16, 16] | [32, 8, 16] | [8, 32, 16] => (&[F16, Bf16, S8, U8], &[F16, F32, S32]),
+        [16, 16, 8] => (&[Tf32], &[F32]),
+        [8, 8, 4] => (&[F64], &[F64]),
+        _ => return false,
+    };
+    if matrix == Matrix::Sum { sums } else { factors }.contains(&ty)
+}
+
 impl<'t> Lowering<'t> {
     /// Gives `false` if the instruction is of another kind.
     pub(super) fn product(&mut self, opcode: &mut Opcode, operands: &'t [Operand]) -> Lowered<bool> {
@@ -87,7 +98,11 @@ impl<'t> Lowering<'t> {
         };
         opcode.finish()?;
         let product = Product { m, n, k, factors, sums, saturates, warpgroup: None };
-        if !product.is_valid() || !is_wmma && layouts != [Some(true), Some(false)] {
+        let is_known = match is_wmma {
+            true => is_wmma_fragment([m, n, k], Matrix::A, factors[0]),
+            false => layouts == [Some(true), Some(false)],
+        };
+        if !product.is_valid() || !is_known {
             return opcode.refuse();
         }
         let ([d, a, b, c], mut src) = (opcode.operands(operands)?, Vec::new());
@@ -144,7 +159,7 @@ impl<'t> Lowering<'t> {
             }
             _ => return opcode.wrong_count(3, operands.len()),
         };
-        if !matches!([m, n, k], [16, 16, 8 | 16] | [32, 8, 16] | [8, 32, 16] | [8, 8, 4]) {
+        if !is_wmma_fragment([m, n, k], matrix, ty) {
             return opcode.refuse();
         }
         let product = Product { m, n, k, factors: [ty; 2], sums: [ty; 2], saturates: false, warpgroup: None };

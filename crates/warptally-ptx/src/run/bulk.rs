@@ -12,7 +12,7 @@ use super::cluster::SharedPlace;
 use super::product::{PIECE, swizzled};
 use super::tiles::{self, Row, Tile};
 use super::{Outcome, Run, halt};
-use crate::alu::{self, Alu, Round, Ty};
+use crate::alu::{self, Alu, Func, Round, Ty};
 use crate::asynchronous::{Bulk, Route};
 use crate::program::{At, StateSpace};
 
@@ -68,6 +68,12 @@ impl Run<'_, '_> {
         let tensor = (copy.dims > 0).then(|| self.tensor(at, lane, operands[Bulk::OTHER], copy.dims)).transpose()?;
         let bytes = tensor.as_ref().map_or(u64::from(operands[Bulk::EXTENT] as u32), |it| tiles::box_bytes(&it.map));
         let extent = tensor.as_ref().map_or(bytes, |it| tiles::box_extent(&it.map));
+        if let Some(alu) = update(copy, tensor.as_deref()).filter(|alu| !can_reduce(*alu)) {
+            let kind = if alu.ty.is_float() { "floats" } else { "integers" };
+            let detail =
+                format!("a bulk copy cannot make this reduction of {}-bit {kind}; check the type", alu.ty.bits());
+            return halt(FaultKind::InvalidObject, at, 1 << lane, detail);
+        }
         let alignment = if tensor.is_some() { BOX_ALIGNMENT } else { PIECE };
         let place = match copy.route {
             Route::Prefetch if bytes > crate::limits::TOUCHED_BYTES.min(u32::MAX.into()) => return Ok(()),
@@ -80,6 +86,10 @@ impl Run<'_, '_> {
             if start % i64::from(PIECE) != 0 {
                 let detail = format!("a box starts at byte {start} of its rows, which is no multiple of {PIECE}");
                 return halt(FaultKind::Misaligned, at, 1 << lane, detail);
+            }
+            if copy.route == Route::Store && corner[Bulk::EXTENT..].iter().any(|&it| it < 0) {
+                let detail = "a box that is stored starts at a negative coordinate, which only a load may";
+                return halt(FaultKind::OutOfBounds, at, 1 << lane, detail.into());
             }
             tile.add_box(*address, map, &corner[Bulk::EXTENT..]);
         } else {
@@ -303,10 +313,8 @@ impl Run<'_, '_> {
         let shared = &self.private.common.shared[place.member][..];
         let swizzle = tensor.map_or(0, |it| it.map.swizzle);
         let in_box = |offset: u32| swizzled(place.offset + offset, swizzle, 0) as usize;
-        let element = tensor.map(|it| Ty::of(it.map.element));
-        let update = copy.update.map(|(func, ty)| Alu::new(func, ty.or(element).unwrap_or(Ty::U32)));
         let rounds = copy.route == Route::Load && tensor.is_some_and(|it| MapField::ROUNDS_TO_TF32.get(&it.words) == 1);
-        let change = Change { update, rounds };
+        let change = Change { update: update(copy, tensor), rounds };
         if in_box(transfer.extent.saturating_sub(1) as u32) / 128 * 128 + 128 > shared.len() * 4 && swizzle > 0 {
             return halt(
                 FaultKind::OutOfBounds,
@@ -346,6 +354,19 @@ impl Run<'_, '_> {
             }
         }
         Ok(())
+    }
+}
+
+fn update(copy: &Bulk, tensor: Option<&Tensor>) -> Option<Alu> {
+    let element = tensor.map(|it| Ty::of(it.map.element));
+    copy.update.map(|(func, ty)| Alu::new(func, ty.or(element).unwrap_or(Ty::U32)))
+}
+
+fn can_reduce(Alu { func, ty, .. }: Alu) -> bool {
+    match func {
+        Func::Add | Func::Min { .. } | Func::Max { .. } => ty.bytes() >= if ty.is_float() { 2 } else { 4 },
+        Func::And | Func::Or | Func::Xor | Func::Increment | Func::Decrement => !ty.is_float() && ty.bytes() >= 4,
+        _ => false,
     }
 }
 

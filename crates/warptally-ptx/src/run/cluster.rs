@@ -1,6 +1,7 @@
 //! Runs the blocks of a cluster, or of a cooperative launch, in turns.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
@@ -23,6 +24,8 @@ pub struct Common {
     pub barrier: RefCell<ClusterBarrier>,
     /// Counts whatever may end a wait.
     pub progress: Cell<u64>,
+    /// The tests of mbarriers that seem never to end.
+    pub stuck: RefCell<BTreeSet<At>>,
     turn: Cell<u32>,
 }
 
@@ -45,6 +48,7 @@ impl<'a> Cluster<'a> {
             mbarriers: RefCell::default(),
             barrier: RefCell::default(),
             progress: Cell::new(0),
+            stuck: RefCell::default(),
             turn: Cell::new(0),
         };
         Self { bound, common: Rc::new(common), machines: Vec::new() }
@@ -58,6 +62,7 @@ impl<'a> Cluster<'a> {
     /// Gives the block and the warp along with any fault.
     fn run(&mut self, first: Dim3, traces: &mut [BlockTrace], may_skip: bool) -> Result<(), (usize, usize, Box<Halt>)> {
         self.common.mbarriers.borrow_mut().clear();
+        self.common.stuck.borrow_mut().clear();
         self.common.turn.set(0);
         for (member, trace) in traces.iter_mut().enumerate() {
             let block = self.block(first, member);

@@ -86,6 +86,9 @@ impl Run<'_, '_> {
             _ if active == 0 => return Ok(Next::Step),
             Op::Mbarrier(_) => return self.test_mbarrier(index, Path { at: step.at, mask, scope }, active),
             Op::ClusterBarrier { .. } => return self.wait_for_cluster(Path { at: step.at, mask, scope }, active),
+            Op::Order(drain) => {
+                return Ok(self.wait_for_products(index, drain, Path { at: step.at, mask, scope }, active));
+            }
             Op::Call(entry) => {
                 if paths.call_depth(scope) == limits::CALL_DEPTH {
                     let detail = format!("calls are nested past the limit of {}", limits::CALL_DEPTH);

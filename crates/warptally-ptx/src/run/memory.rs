@@ -107,6 +107,11 @@ impl Run<'_, '_> {
         };
         let suspects = addressing & outside(addresses, object, access.width.into());
         if let Some(lane) = lanes(suspects).find(|lane| is_forbidden || is_wrong(lane)) {
+            // Without clusters, an address that `mapa` made is a good one but for its rank.
+            let (rank, offset) = (addresses[lane] >> RANK_SHIFT, addresses[lane] % (1 << RANK_SHIFT));
+            if space == StateSpace::Shared && (1..16).contains(&rank) && offset.wrapping_sub(start) < size {
+                self.check_rank(step.at, lane, rank as usize)?;
+            }
             let (kind, detail) = self.describe(index, access, space, addresses[lane], widths[lane]);
             return halt(kind, step.at, 1 << lane, detail);
         }
@@ -121,6 +126,7 @@ impl Run<'_, '_> {
         if let (Some(traced), true) = (traced, step.traced && addressing != 0) {
             let op = warptally_core::Op { space: traced, ..step.op };
             let remote = (traced == Space::Cluster).then(|| addresses.map(|it| it | (member as u64) << RANK_SHIFT));
+            self.issue_counted_store(step.at, addressing)?;
             self.trace.push_lanes(self.index, SiteId(step.at), op, addressing, remote.as_ref().unwrap_or(addresses));
         }
         if space == StateSpace::Shared && self.plan.omits_values && (step.computes || step.omits) {

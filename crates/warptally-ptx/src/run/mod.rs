@@ -26,7 +26,6 @@ use warptally_core::{BlockTrace, Dim3, Fault, FaultKind, Flops, RANK_SHIFT, WARP
 use self::barriers::Barriers;
 pub use self::cluster::Cluster;
 use self::cluster::Common;
-pub use self::omitted::NEEDS_OMITTED;
 use self::paths::{NO_SCOPE, Paths, ScopeId};
 use self::values::{EXPANDED, Memo, Patterns, UNIFORM, Value};
 use crate::alu::vector::Lanes;
@@ -106,6 +105,8 @@ struct Warp {
     spin: control::Spin,
     patience: waits::Patience,
     under_way: product::UnderWay,
+    /// During a store that an mbarrier counts, that barrier's address in each lane.
+    counted_by: Option<Box<Lanes>>,
     watch: skipping::Watch,
     /// The lanes that a block starts with.
     threads: u32,
@@ -211,7 +212,7 @@ impl<'a> Machine<'a> {
             self.prepare(trace);
         }
         let block = &mut self.block;
-        block.products.operands.clear();
+        block.products.start();
         block.skipped = 0;
         let first_attempt = if may_skip { UNSKIPPED_WORK * self.warps.len() as u64 } else { u64::MAX };
         block.patterns.block += 1;
@@ -227,7 +228,7 @@ impl<'a> Machine<'a> {
             warp.values[BLOCK_INDEX as usize..][..3].copy_from_slice(&position);
             warp.saved.iter_mut().for_each(Vec::clear);
             warp.paths.start(warp.threads);
-            (warp.spin, warp.patience, warp.under_way) = Default::default();
+            (warp.spin, warp.patience, warp.under_way, warp.counted_by) = Default::default();
             warp.watch.start(first_attempt);
         }
         self.barriers.start(self.warps.len());

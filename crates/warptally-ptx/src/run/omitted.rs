@@ -3,13 +3,12 @@
 //! Kernels keep tensor maps and schedules in the same shared memory as their tiles, and no analysis tells the two apart.
 //! So the run notes which words it has not computed, and stops if it needs one.
 
+use std::sync::atomic::Ordering;
+
 use warptally_core::FaultKind;
 
 use super::{Outcome, Run, halt};
 use crate::program::At;
-
-/// How the detail of that fault starts.
-pub const NEEDS_OMITTED: &str = "an address or a branch that depends on a product, or on an asynchronous copy";
 
 impl Run<'_, '_> {
     fn words(&self, member: usize, offset: u32, bytes: u64) -> &[std::cell::Cell<bool>] {
@@ -23,7 +22,9 @@ impl Run<'_, '_> {
 
     pub(super) fn check_not_omitted(&self, at: At, lane: usize, member: usize, offset: u32, bytes: u64) -> Outcome<()> {
         if self.words(member, offset, bytes).iter().any(|word| word.get()) {
-            return halt(FaultKind::Unsupported, at, 1 << lane, format!("{NEEDS_OMITTED}, in only some blocks"));
+            self.block.bound.kernel.needs_tiles.store(true, Ordering::Relaxed);
+            let detail = "an address or a branch that depends on a tile that was left out; bind the kernel again";
+            return halt(FaultKind::Unsupported, at, 1 << lane, detail.into());
         }
         Ok(())
     }

@@ -17,6 +17,8 @@ use crate::program::At;
 pub const PIECE: u32 = 16;
 /// Operands that a block remembers. A pipeline has a few for each stage.
 const MAX_OPERANDS: usize = 1 << 12;
+/// Of a block.
+const MAX_WARPS: usize = 32;
 
 /// Within each span of `bytes`, pieces change places by the number of their line of 128 bytes.
 #[inline]
@@ -29,7 +31,26 @@ pub fn swizzled(address: u32, bytes: u32, first_line: u32) -> u32 {
 pub struct Products {
     matrices: Matrices,
     /// By step, warp of the warpgroup, matrix and descriptor. The accesses are those of the present trace.
-    pub operands: FxHashMap<(u32, u8, bool, u64), Rc<Operand>>,
+    operands: FxHashMap<(u32, u8, bool, u64), Rc<Operand>>,
+    /// The groups that each warp has committed.
+    groups: [u64; MAX_WARPS],
+}
+
+impl Products {
+    pub fn start(&mut self) {
+        self.operands.clear();
+        self.groups.fill(0);
+    }
+
+    pub fn commit(&mut self, warp: usize) {
+        self.groups[warp] += 1;
+    }
+
+    /// Whether the rest of its warpgroup has issued all that a warp waits for, when it leaves `pending` groups.
+    pub fn can_end(&self, warp: usize, pending: u32) -> bool {
+        let own = &self.groups[warp - warp % Warpgroup::WARPS..][..Warpgroup::WARPS];
+        own.iter().all(|&groups| groups + u64::from(pending) >= self.groups[warp])
+    }
 }
 
 pub struct Operand {
@@ -70,6 +91,10 @@ impl Run<'_, '_> {
         }
         let (mut fragments, mut adds, mut operands) = (&inst.src[..], true, [None, None]);
         if let Some(group) = product.warpgroup {
+            if self.index | (Warpgroup::WARPS - 1) >= self.trace.warps.len() {
+                let detail = "a `wgmma` needs a whole warpgroup of 128 threads; check the case's `block`";
+                return halt(FaultKind::DivergentBarrier, step.at, mask, detail.into());
+            }
             for (matrix, operand) in [Matrix::A, Matrix::B].into_iter().zip(&mut operands) {
                 if matrix == Matrix::B || !group.has_a_in_registers {
                     *operand = Some(self.operand(index, product, matrix)?);

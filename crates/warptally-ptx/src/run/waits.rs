@@ -3,7 +3,7 @@
 //! A warp whose wait fails tries again at its next turn. Only when nothing else moves does a test give false, as it may
 //! on the GPU after a time, and when that changes nothing either, the block is deadlocked.
 
-use warptally_core::{BarrierId, EventKind, FaultKind, Phase, Queue, lanes};
+use warptally_core::{BarrierId, Completion, EventKind, FaultKind, Kind, Phase, Queue, Space, lanes};
 
 use super::cluster::SharedPlace;
 use super::compute::RESULT;
@@ -11,6 +11,7 @@ use super::inner::Next;
 use super::paths::Path;
 use super::{Outcome, Run, halt};
 use crate::asynchronous::{Mbarrier, Ordering};
+use crate::names;
 use crate::program::At;
 
 /// Tries of one warp with no progress in the cluster, after which a test gives false,
@@ -34,6 +35,10 @@ pub struct MemoryBarrier {
 impl MemoryBarrier {
     fn parity(&self) -> u32 {
         (self.phases - self.earlier_phases) % 2
+    }
+
+    fn is_untouched(&self) -> bool {
+        (self.pending, self.bytes) == (self.expected, 0)
     }
 }
 
@@ -71,6 +76,8 @@ impl ClusterBarrier {
 pub struct Patience {
     progress: u64,
     tries: u32,
+    /// How many accesses it had made at its last long wait.
+    accesses: usize,
 }
 
 impl Run<'_, '_> {
@@ -81,11 +88,40 @@ impl Run<'_, '_> {
             Ordering::ProxyFence => EventKind::ProxyFence,
         };
         match ordering {
-            Ordering::Commit(Queue::Products) => self.warp.under_way.commit(),
+            Ordering::Commit(Queue::Products) => {
+                self.warp.under_way.commit();
+                self.block.products.commit(self.index);
+                self.note_progress();
+            }
             Ordering::Drain { queue: Queue::Products, pending, .. } => self.warp.under_way.drain(pending),
             _ => {}
         }
         self.event(self.plan.steps[index].at, mask, kind);
+    }
+
+    /// The four warps of a warpgroup end a product as one, so none gets further ahead of the others than its wait allows.
+    /// If they never catch up, it goes on alone.
+    pub(super) fn wait_for_products(&mut self, index: usize, drain: Ordering, path: Path, active: u32) -> Next {
+        if let Ordering::Drain { pending, .. } = drain
+            && !self.block.products.can_end(self.index, pending)
+            && self.try_again(path) < TRIES_TO_GO_ON
+        {
+            self.warp.paths.ready.insert(0, path);
+            return Next::OtherWarp;
+        }
+        self.order(index, drain, active);
+        Next::Step
+    }
+
+    /// Before some lanes of a store are traced. If one mbarrier counts them all, they last until its phase ends.
+    pub(super) fn issue_counted_store(&mut self, at: At, mask: u32) -> Outcome<()> {
+        let (Some(barriers), first) = (&self.warp.counted_by, mask.trailing_zeros() as usize) else { return Ok(()) };
+        if lanes(mask).all(|lane| barriers[lane] == barriers[first]) {
+            let place = self.mbarrier_place(at, first, barriers[first])?;
+            let end = Completion::Phase(self.update_mbarrier((at, first), place, [0, 0], false)?.0);
+            self.event(at, mask, EventKind::Issue { accesses: 1, end });
+        }
+        Ok(())
     }
 
     /// Splits the lanes into those that agree on all of the step's operands.
@@ -120,7 +156,13 @@ impl Run<'_, '_> {
     fn mbarrier_name(&self, SharedPlace { member, offset }: SharedPlace) -> String {
         let owner =
             if member == self.private.member { String::new() } else { format!(" of the block of rank {member}") };
-        format!("the mbarrier at byte {offset} of shared memory{owner}")
+        match self.block.bound.variable_at(Space::Shared, offset.into()) {
+            Some(it) if it.size == Some(8) => format!("the mbarrier `{}`{owner}", names::plain(&it.name)),
+            Some(it) if it.size.is_some() => {
+                format!("the mbarrier at byte {} of `{}`{owner}", u64::from(offset) - it.offset, names::plain(&it.name))
+            }
+            _ => format!("the mbarrier at byte {offset} of shared memory{owner}"),
+        }
     }
 
     /// Expects more `bytes`, and counts `arrivals`. Gives the phase that they were for, and the barrier as it was.
@@ -136,7 +178,9 @@ impl Run<'_, '_> {
         new.expected -= if drops { arrivals } else { 0 };
         if new.pending < 0 {
             let (name, waits) = (self.mbarrier_name(place), self.what_it_awaits(&old));
-            let detail = format!("one arrival too many for {name}, which {waits}");
+            let hint =
+                if old.bytes > 0 { ", and a stage can be armed again only after that phase has ended" } else { "" };
+            let detail = format!("one arrival too many for {name}, which {waits}{hint}");
             return halt(
                 if old.bytes == 0 { FaultKind::InvalidObject } else { FaultKind::Deadlock },
                 at,
@@ -168,6 +212,12 @@ impl Run<'_, '_> {
     #[inline(never)]
     pub(super) fn mbarrier(&mut self, index: usize, action: Mbarrier, mask: u32) -> Outcome<()> {
         let (at, inst) = (self.plan.steps[index].at, &self.plan.insts[index]);
+        self.warp.counted_by = None;
+        if action == Mbarrier::CountNextStore {
+            let barriers = self.trace.events.are_wanted.then(|| Box::new(*self.operands(&inst.src[..1]).0[0]));
+            self.warp.counted_by = barriers;
+            return Ok(());
+        }
         for group in self.alike(index, mask) {
             let first = group.trailing_zeros() as usize;
             let place = self.mbarrier_place(at, first, self.lane(inst.src[0], first))?;
@@ -230,19 +280,10 @@ impl Run<'_, '_> {
                 return Ok(Next::OtherWarp);
             } else if tries > TRIES_TO_DEADLOCK {
                 let (place, barrier, _) = look(self, active & !passed)?;
-                let (name, waits) = (self.mbarrier_name(place), self.what_it_awaits(&barrier));
-                let (phase, parity) = (barrier.phases - barrier.earlier_phases, barrier.parity());
-                let is_untouched = (barrier.pending, barrier.bytes) == (barrier.expected, 0);
-                let hint = if is_untouched {
-                    "; check the parity, and that its arrivals do not wait for this thread"
-                } else {
-                    ""
-                };
-                let detail =
-                    format!("it waits for ever for phase {phase} (parity {parity}) of {name}, which {waits}{hint}");
+                self.private.common.stuck.borrow_mut().insert(at);
                 // A wait that was plainly never served says less than the one that holds up its producer.
-                if !is_untouched || tries > 2 * TRIES_TO_DEADLOCK {
-                    return halt(FaultKind::Deadlock, at, active & !passed, detail);
+                if !barrier.is_untouched() || tries > 2 * TRIES_TO_DEADLOCK {
+                    return halt(FaultKind::Deadlock, at, active & !passed, self.endless_wait(at, place, &barrier));
                 }
             }
         }
@@ -259,6 +300,24 @@ impl Run<'_, '_> {
         }
         self.warp.paths.ready.insert(0, Path { at: at + 1, ..path });
         Ok(Next::OtherWarp)
+    }
+
+    #[cold]
+    fn endless_wait(&self, at: At, place: SharedPlace, barrier: &MemoryBarrier) -> String {
+        let (name, waits) = (self.mbarrier_name(place), self.what_it_awaits(barrier));
+        let (phase, parity) = (barrier.phases - barrier.earlier_phases, barrier.parity());
+        let mut detail = format!("it waits for ever for phase {phase} (parity {parity}) of {name}, which {waits}");
+        if barrier.is_untouched() {
+            let (program, stuck) = (self.block.bound.program(), self.private.common.stuck.borrow());
+            let other = stuck.iter().map(|&it| program.site(it)).find(|site| *site != program.site(at));
+            detail += &other.map_or("; check the parity".into(), |site| {
+                format!("; another warp waits for ever at {site}, so check the parities of both waits")
+            });
+            if phase >= 2 {
+                detail += ", and that no stage is refilled before all its readers have waited for it";
+            }
+        }
+        detail
     }
 
     pub(super) fn arrive_in_cluster(&mut self, index: usize, mask: u32) {
@@ -294,9 +353,19 @@ impl Run<'_, '_> {
         let is_futile = std::mem::replace(&mut patience.progress, progress) == progress;
         patience.tries = if is_futile { patience.tries + 1 } else { 0 };
         let tries = patience.tries;
-        if tries >= TRIES_TO_GO_ON && (self.warp.paths.release_waiting_for(path.scope) || self.release_converging()) {
+        if tries >= TRIES_TO_GO_ON
+            && (self.warp.paths.release_waiting_for(path.scope) || self.release_converging() || self.has_written())
+        {
             self.note_progress();
         }
         tries
+    }
+
+    /// Whether the warp has done other work since it was last asked, as it may between tests that do not block.
+    fn has_written(&mut self) -> bool {
+        let accesses = &self.trace.warps[self.index].accesses;
+        // Folding may have shortened the trace since.
+        let since = std::mem::replace(&mut self.warp.patience.accesses, accesses.len()).min(accesses.len());
+        accesses[since..].iter().any(|it| it.op.kind != Kind::Load && it.op.space != Space::Local)
     }
 }

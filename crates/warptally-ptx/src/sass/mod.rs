@@ -9,6 +9,7 @@
 mod division;
 mod graph;
 mod layout;
+mod lines;
 pub mod listing;
 mod lower;
 mod module_data;
@@ -18,6 +19,7 @@ mod ssa;
 
 use warptally_core::{Resources, Site};
 
+pub use self::lines::take_product_lines;
 use self::listing::Sections;
 use crate::program::Program;
 use crate::{KernelError, names};

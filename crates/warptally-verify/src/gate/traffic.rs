@@ -75,13 +75,14 @@ impl<'a> Current<'a> {
 
         let (mut checks, mut fell, mut moved) = (Vec::new(), None, None);
         let changes = self.changes(before);
-        let may_be_model = causes.is_empty() && changes.iter().all(|change| change.is_past_l1);
+        let may_be_model = causes.is_empty() && changes.iter().all(|change| change.may_be_model);
         for Change { what, old, new, is_certain, .. } in changes {
             let (verb, is_far) = (if new > old { "rose" } else { "fell" }, new.saturating_sub(old) >= old.div_ceil(4));
             let words = format!("{what} {verb} from {} to {}", units::count(old), units::count(new));
             match (new > old, is_certain) {
                 (true, true) if checks.is_empty() && may_be_model => {
-                    let hint = "; no count at L1 changed, so if only warptally was updated, run `verify --bless`";
+                    let hint =
+                        "; no request or sector at L1 changed, so if only warptally was updated, run `verify --bless`";
                     checks.push(check(Outcome::Failed, words + hint))
                 }
                 (true, true) => {
@@ -141,6 +142,7 @@ impl<'a> Current<'a> {
         let now = &self.accepted;
         let error = before.sampling_error.unwrap_or(0).saturating_add(now.sampling_error.unwrap_or(0));
         let gone = before.figures.keys().filter(|key| !is_cache(key) && !self.lines.contains_key(*key));
+        let has_copies = self.prediction.sites.iter().any(|line| line.op.policy.is_async_copy());
         let mut changes = Vec::new();
         for key in self.lines.keys().chain(gone) {
             let (old, new) = self.totals(before, key);
@@ -150,14 +152,15 @@ impl<'a> Current<'a> {
                 None if new > old => continue,
                 None => key.clone(),
             };
-            changes.push(Change { what, old, new, is_certain: old.abs_diff(new) > error, is_past_l1: false });
+            let may_be_model = has_copies && key == "store <shared> wavefronts";
+            changes.push(Change { what, old, new, is_certain: old.abs_diff(new) > error, may_be_model });
         }
         let names_a_line = changes.iter().any(|change| change.new > change.old);
         for (key, estimate) in caches(self.prediction).filter(|_| before.device == now.device) {
             let (old, new) = (total(before, key), estimate.expected);
             let lead = self.heaviest(key).filter(|_| new > old && !names_a_line);
             let what = lead.map_or_else(|| key.into(), |site| format!("{site} has the most, and {key}"));
-            changes.push(Change { what, old, new, is_certain: !estimate.holds(old), is_past_l1: true });
+            changes.push(Change { what, old, new, is_certain: !estimate.holds(old), may_be_model: true });
         }
         changes.retain(|change| change.old != change.new);
         changes
@@ -230,7 +233,8 @@ struct Change {
     new: u64,
     /// Whether it is more than the model is unsure of.
     is_certain: bool,
-    is_past_l1: bool,
+    /// Whether releases of warptally differ on such a figure: those past L1, and the wavefronts of `cp.async`.
+    may_be_model: bool,
 }
 
 fn total(accepted: &Accepted, key: &str) -> u64 {

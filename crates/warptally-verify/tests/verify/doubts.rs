@@ -230,7 +230,7 @@ fn only_local_memory_or_a_polling_loop_covers_a_tenfold_count() {
             let modelled = warptally_verify::model(&suite, entry, &Rc::new(Profile::reference()), Request::default());
             let trial = Trial { modelled: modelled.unwrap(), readings: recordings.cases[&entry.name()].readings() };
             let passes = |&counter: &Counter| {
-                let value = 10 * trial.range(counter).1.max(trial.readings.value(counter).unwrap() as u64).max(1);
+                let value = 10 * trial.range(counter).1.max(trial.readings.value(counter).unwrap_or(0.0) as u64).max(1);
                 trial.with(&[(counter, value)]).judge().differing().next().is_none()
             };
             let counters = Vec::from_iter(trial.modelled.prediction.counters.keys().copied().filter(passes));

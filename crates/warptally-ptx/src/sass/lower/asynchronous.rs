@@ -44,8 +44,10 @@ impl<'l> Lowering<'_, 'l> {
                 cursor.ignore_all();
             }
             "FENCE" if cursor.take("VIEW") && cursor.take("ASYNC") => {
-                cursor.ignore(&["S", "G"]);
-                self.emit(Op::Order(Ordering::ProxyFence), &[], &[]);
+                cursor.ignore(&["S"]);
+                if !cursor.take("G") {
+                    self.emit(Op::Order(Ordering::ProxyFence), &[], &[]);
+                }
             }
             // More registers are always to be had.
             "USETMAXREG" => {
@@ -194,6 +196,7 @@ impl<'l> Lowering<'_, 'l> {
         let (update, policy) =
             (func.map(|func| Alu::new(func, size.0)), func.map_or(Policy::Plain, |_| Policy::Uncombined));
         let access = MemoryOp { update, policy, ..MemoryOp::plain(StateSpace::Generic, kind, size) };
+        self.emit(Op::Mbarrier(Mbarrier::CountNextStore), &[], &[barrier]);
         self.emit(Op::Access(access), &[], &src);
         let counts = [0, u32::from(access.width).wrapping_neg()].map(|it| self.ssa.constant(it.into()));
         self.emit(Op::Mbarrier(Mbarrier::UPDATE), &[], &[barrier, counts[0], counts[1]]);
