@@ -113,6 +113,24 @@ fn every_remedy_gives_its_figure_from_the_ptx_alone() {
 }
 
 #[test]
+fn one_of_two_arrays_that_conflict_on_one_line_gets_a_remedy() {
+    let sandbox = Sandbox::of("advice");
+    sandbox.write(
+        "kernels.ptx",
+        ".version 8.0\n.target sm_90\n.address_size 64\n.entry k(.param .u64 out) { .reg .b32 %r<6>; .reg .b64 %d;
+         .shared .align 4 .b8 a[4096]; .shared .align 4 .b8 b[4096]; ld.param.u64 %d, [out]; mov.u32 %r0, %laneid;
+         mov.u32 %r1, a; mad.lo.u32 %r1, %r0, 128, %r1; mov.u32 %r2, b; mad.lo.u32 %r2, %r0, 128, %r2;
+         st.volatile.shared.u32 [%r1], %r0; st.volatile.shared.u32 [%r2], %r0;
+         ret; }",
+    );
+    let case = "name = 'k'\nkernel = 'k'\ngrid = 65536\nblock = 32\nargs = [{ name = 'out', type = 'u32', len = 1 }]";
+    sandbox.write("cases.toml", format!("ptx = 'kernels.ptx'\n[[case]]\n{case}"));
+    let report = predict(&sandbox, &format!("{NO_TOOLS} "), "cases.toml");
+    let remedy = &remedied(&report[0]).next().unwrap()["remedy"];
+    assert_eq!([&remedy["before"], &remedy["after"]], [64 << 16, 33 << 16]);
+}
+
+#[test]
 fn each_kind_of_answer_gets_its_whole_report() {
     let sandbox = Sandbox::of("advice");
     let names = [

@@ -101,9 +101,12 @@ pub fn search(replay: &Replay, worst: &SiteTraffic) -> Option<Candidate> {
     let (_, blocks_per_sm, change) = best?;
 
     let moved = new_address(&change, array.start);
-    let counts = excerpt.after(|trace| {
+    let mut counts = excerpt.after(|trace| {
         move_lanes(trace, |_| true, |address| if array.contains(&address) { moved(address) } else { address });
     });
+    // One line can use another array too, whose conflict stays.
+    let sites = FxHashSet::from_iter(own.iter().map(|it| it.site));
+    counts.values_mut().for_each(|counted| counted.examples.retain(|(site, ..)| sites.contains(site)));
     let mut candidate = Candidate::new(change.clone(), None, counts);
     candidate.blocks_per_sm = (blocks_per_sm < resident).then_some(blocks_per_sm);
     candidate.array_line = (arrays.len() > 1).then(|| line_of_its_own(&requests, array, &blocks.sites)).flatten();
