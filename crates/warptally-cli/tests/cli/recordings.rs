@@ -42,9 +42,10 @@ impl Sandbox {
 fn any_one_counter_far_out_of_its_range_fails_both_commands() {
     let report = Sandbox::of("ptx").run("verify --cases cases.toml --format json").expect(0, "").json();
     let config = Config { cases: 96, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };
+    let is_judged = |figures: &serde_json::Value| figures["high"].is_u64() && figures["recorded"].is_u64();
     proptest!(config, |(case: Index, counter: Index, is_lower: bool)| {
         let case = case.get(report["cases"].as_array().unwrap());
-        let modelled = Vec::from_iter(case["counters"].as_object().unwrap().iter().filter(|(_, it)| it["high"].is_u64()));
+        let modelled = Vec::from_iter(case["counters"].as_object().unwrap().iter().filter(|(_, it)| is_judged(it)));
         let (name, (counter, figures)) = (case["name"].as_str().unwrap(), counter.get(&modelled));
         let [low, high, recorded] = ["low", "high", "recorded"].map(|key| figures[key].as_u64().unwrap());
         prop_assume!(!UNBOUNDED.contains(&(name, counter)));
@@ -54,6 +55,12 @@ fn any_one_counter_far_out_of_its_range_fails_both_commands() {
         sandbox.record(name, counter, |_| if is_lower { 0 } else { 100 * high.max(recorded) + 100_000_000 });
         prop_assert_eq!(sandbox.codes(name), [1, 1], "{} {}", name, counter);
     });
+}
+
+#[test]
+fn a_recording_from_before_a_counter_was_modelled_still_passes() {
+    let ran = Sandbox::of("ptx").run("verify async_copy --strict --cases cases.toml");
+    ran.expect(0, "the recording has no sm__sass_l1tex_data_pipe_lsu_wavefronts_mem_shared_op_ldgsts.sum");
 }
 
 #[test]
