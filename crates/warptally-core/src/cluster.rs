@@ -10,13 +10,13 @@ use crate::{BlockTrace, Dim3, Fault};
 pub const RANK_SHIFT: u32 = 24;
 
 /// The traces that a cluster's run has left, by rank. `None` until it has run.
-type Left = Option<Result<Vec<BlockTrace>, Fault>>;
+type Left = Arc<Mutex<Option<Result<Vec<BlockTrace>, Fault>>>>;
 
 /// Runs a cluster when the first of its blocks is asked for, and keeps the others' traces until they are.
 #[derive(Default)]
 pub struct ClusterTraces {
     /// By their first block, with how many of their blocks have been asked for.
-    clusters: Mutex<FxHashMap<Dim3, (u64, Arc<Mutex<Left>>)>>,
+    clusters: Mutex<FxHashMap<Dim3, (u64, Left)>>,
 }
 
 impl ClusterTraces {

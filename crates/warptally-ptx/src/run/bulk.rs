@@ -245,7 +245,7 @@ impl Run<'_, '_> {
         };
         let whole = [Row { address: rank | u64::from(place.offset), offset: 0, bytes: transfer.extent as u32 }];
         let (tile, route) = (transfer.tile, transfer.copy.route);
-        let is_shifted = |row: &Row| (row.address ^ u64::from(place.offset + row.offset)) % SECTOR_BYTES != 0;
+        let is_shifted = |row: &Row| row.address % SECTOR_BYTES != u64::from(place.offset + row.offset) % SECTOR_BYTES;
         let cut = match (route, &tile.rows[..]) {
             (Route::Across, [row]) => Some(Vec::from_iter(whole[0].cut(row.address))),
             _ => tile.rows.iter().any(is_shifted).then(|| tile.requests(place.offset).collect()),
