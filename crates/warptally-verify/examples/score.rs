@@ -1,6 +1,7 @@
 //! Scores the model against recorded counters: `score DEVICE [FILTER] [FOLDER]`.
 //!
-//! Each case gets a line with its time, and one for each counter that is more than 5% off. A filter shows them all.
+//! Each case gets a line with its time, and one for each counter that is more than 5% off or that `verify` would fail.
+//! A filter shows them all.
 //! It runs the machine code where NVIDIA's tools are installed, unless `WARPTALLY_MACHINE_CODE=0`.
 
 #[path = "../tests/ground_truth/mod.rs"]
@@ -40,7 +41,9 @@ fn main() -> ExitCode {
             }
         }
         score.from_ptx += usize::from(!prediction.is_machine_code);
-        score.add(&entry.name(), &truth.judge(&prediction, readings), readings);
+        let judgement = truth.judge(&prediction, readings);
+        judgement.differing().for_each(|counter| println!("  false alarm: {counter}"));
+        score.add(&entry.name(), &judgement, readings);
     }
     score.spilling.iter().for_each(|name| println!("{name} spills, so it is not scored past L1"));
     println!("{score}{} cases from PTX, {:.1} s in all", score.from_ptx, start.elapsed().as_secs_f64());
