@@ -3,9 +3,7 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::{Access, BlockTrace, Kind, Shape, WARP_SIZE, lanes};
-
-const LINE_BYTES: u64 = 128;
+use crate::{Access, BlockTrace, Kind, LINE_BYTES, Shape, WARP_SIZE, lanes};
 
 /// Which of a trace's [`OtherHalf`]s belongs to an access.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

@@ -62,3 +62,11 @@ pub use word::Word;
 pub const WARP_SIZE: usize = 32;
 /// Bytes in a sector, the unit in which caches count.
 pub const SECTOR_BYTES: u64 = 32;
+/// Bytes in a line, the unit for which both caches keep a tag.
+pub const LINE_BYTES: u64 = 128;
+/// Warps in a warpgroup, which run a `wgmma` together.
+pub const WARPGROUP_WARPS: usize = 4;
+/// The most warps of a block.
+pub const MAX_BLOCK_WARPS: usize = 32;
+/// What a block may take of shared memory without asking for more.
+pub const STATIC_SHARED_BYTES: u64 = 48 << 10;

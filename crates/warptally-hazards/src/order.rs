@@ -4,14 +4,13 @@
 //! lane signal for all. Within it, lanes are ordered only by its barriers.
 
 use rustc_hash::FxHashMap;
-use warptally_core::{BarrierId, Completion, Event, EventKind, Phase, Queue, WARP_SIZE, lanes};
+use warptally_core::{BarrierId, Completion, Event, EventKind, Phase, Queue, WARP_SIZE, WARPGROUP_WARPS, lanes};
 
 use crate::clock::Clock;
 use crate::queue::{Commits, End, Ends, Step};
 
 /// The component that counts the earlier clusters whose releases have been acquired.
 pub const EARLIER: u32 = 0;
-const WARPGROUP: usize = 4;
 const QUEUES: usize = 3;
 
 /// When an access was made. Warps are numbered through the whole cluster.
@@ -172,7 +171,7 @@ impl Order {
 
     /// The warp that keeps the ends of this one's work in a queue.
     fn keeper(&self, warp: usize, queue: Queue) -> usize {
-        if queue == Queue::Products { warp - warp % self.per_block % WARPGROUP } else { warp }
+        if queue == Queue::Products { warp - warp % self.per_block % WARPGROUP_WARPS } else { warp }
     }
 }
 

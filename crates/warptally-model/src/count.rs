@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 use warptally_core::{
-    Access, BlockTrace, Executor, FetchHint, Flops, Kind, Link, Op, OtherHalf, Policy, Repeat, Shape, SiteId, Space,
-    SyncKind, WARP_SIZE, WarpTrace, buffer_address, lanes, locate,
+    Access, BlockTrace, Executor, FetchHint, Flops, Kind, LINE_BYTES, Link, Op, OtherHalf, Policy, Repeat, Shape,
+    SiteId, Space, SyncKind, WARP_SIZE, WarpTrace, buffer_address, lanes, locate,
 };
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
@@ -13,7 +13,7 @@ use crate::cache::{BlockSample, Sampler, Touch};
 use crate::footprint::{Footprints, Side};
 use crate::host::with_wide_instructions;
 use crate::marker::Marker;
-use crate::request::{Cost, Count, LINE_BYTES, Other, Sorted};
+use crate::request::{Cost, Count, Other, Sorted};
 
 /// The table of patterns starts small, and grows for kernels that have thousands of sites.
 const PATTERN_BITS: (u32, u32) = (8, 14);

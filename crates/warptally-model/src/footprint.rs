@@ -5,11 +5,10 @@ use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use warptally_core::{BlockTrace, Buffer, Kind, SECTOR_BYTES, Shape, Space, lanes, locate};
+use warptally_core::{BlockTrace, Buffer, Kind, LINE_BYTES, SECTOR_BYTES, Shape, Space, lanes, locate};
 
 use crate::hash::mix;
 use crate::host::{prefetch, with_wide_instructions};
-use crate::request::LINE_BYTES;
 
 const PAGE_LINES: usize = 512;
 const PAGE_GROUPS: usize = PAGE_LINES / GROUP_LINES as usize;

@@ -30,7 +30,7 @@ mod synthesis;
 
 pub use doubt::{Bound, Doubt, Doubts};
 pub use local::LocalMemory;
-pub use occupancy::{DoesNotFit, Occupancy};
+pub use occupancy::{DoesNotFit, Occupancy, SCHEDULERS};
 pub use plan::Plan;
 pub use predict::{Options, UNMEASURED_COUNTS, predict};
 pub use prediction::{BufferTraffic, Coverage, Estimate, Example, Ledger, Prediction, SiteTraffic, Unsure};

@@ -25,7 +25,7 @@ impl<'a> Marker<'a> {
         Self { footprints, groups, parts, leaving: [(0, 0); _], next_leaving: 0 }
     }
 
-    /// `line` is an address over [`LINE_BYTES`](crate::request::LINE_BYTES).
+    /// `line` is an address over [`LINE_BYTES`](warptally_core::LINE_BYTES).
     #[inline(always)]
     pub fn mark(&mut self, kind: Kind, line: u64, bytes: u128) {
         self.mark_side(line << 1 | u64::from(kind != Kind::Load), bytes);

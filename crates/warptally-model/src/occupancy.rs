@@ -4,8 +4,8 @@ use warptally_core::{Launch, Resources, WARP_SIZE};
 
 use crate::Profile;
 
-/// An SM has four schedulers, each with a quarter of the registers.
-const SCHEDULERS: u64 = 4;
+/// An SM has four schedulers, each with a quarter of the registers. Each starts one warp instruction in a cycle.
+pub const SCHEDULERS: u64 = 4;
 /// Up to this size, a launch's counts and bytes fit in 64 bits with room to spare.
 const MAX_THREADS: u128 = 1 << 40;
 
@@ -46,10 +46,12 @@ impl Profile {
         if needed > limit {
             return Err(DoesNotFit::SharedMemory { gpu: self.name.clone(), needed, limit });
         }
-        let (blocks, limit) =
-            (launch.grid.count(), self.occupancy(launch, Resources { registers: 0, ..resources }).wave);
-        if launch.grouping.is_cooperative && blocks > limit {
-            return Err(DoesNotFit::Cooperative { gpu: self.name.clone(), blocks, limit });
+        if launch.grouping.is_cooperative {
+            let (blocks, limit) =
+                (launch.grid.count(), self.occupancy(launch, Resources { registers: 0, ..resources }).wave);
+            if blocks > limit {
+                return Err(DoesNotFit::Cooperative { gpu: self.name.clone(), blocks, limit });
+            }
         }
         Ok(())
     }

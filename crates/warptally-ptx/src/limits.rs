@@ -25,7 +25,7 @@ pub const CALL_DEPTH: u32 = 1024;
 /// Static and dynamic shared memory of one block, as on an H100.
 pub const SHARED_BYTES: u64 = 227 << 10;
 /// Static shared memory, unless the PTX is for one architecture alone, such as `sm_90a`.
-pub const STATIC_SHARED_BYTES: u64 = 48 << 10;
+pub const STATIC_SHARED_BYTES: u64 = warptally_core::STATIC_SHARED_BYTES;
 /// A kernel's parameters.
 pub const PARAMETER_BYTES: u64 = 32764;
 /// The `.const` variables that a kernel uses.

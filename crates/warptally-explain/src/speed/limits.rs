@@ -1,7 +1,7 @@
 //! The limits on a kernel's speed, the least time that each allows, and which of them binds.
 
-use warptally_core::{Counter, Kind, SECTOR_BYTES};
-use warptally_model::{Prediction, Profile, Saving};
+use warptally_core::{Counter, Kind, LINE_BYTES, SECTOR_BYTES};
+use warptally_model::{Prediction, Profile, SCHEDULERS, Saving};
 
 use super::{Speed, Throughput, Tier};
 use crate::{Evidence, units};
@@ -10,9 +10,6 @@ use crate::{Evidence, units};
 const BOUND_SHARE: f64 = 0.6;
 /// A shorter kernel spends most of its time starting and finishing.
 pub(crate) const SHORT_SECONDS: f64 = 10e-6;
-/// The warp instructions that an SM can start in a cycle.
-const SCHEDULERS: f64 = 4.0;
-const LINE_BYTES: u64 = 128;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Limit {
@@ -76,7 +73,7 @@ impl Limit {
 }
 
 fn issue_rate(profile: &Profile) -> f64 {
-    SCHEDULERS * f64::from(profile.multiprocessors) * profile.clock_hz as f64
+    SCHEDULERS as f64 * f64::from(profile.multiprocessors) * profile.clock_hz as f64
 }
 
 /// The least times that only a model knows. The PTX has more instructions than a GPU runs.

@@ -4,7 +4,7 @@
 //! copy on its own side. A set holds only so many dirty lines, and fewer still with partly written sectors. A clean line
 //! marked `evict_first` is replaced before any other, and a few marked `evict_last` after all others.
 
-use warptally_core::{FetchHint, Hints, L2Hint};
+use warptally_core::{FetchHint, Hints, L2Hint, LINE_BYTES};
 
 use super::counts::{Counts, Sectors};
 use super::l2_set::{Limits, Set, WAYS, Way};
@@ -12,7 +12,6 @@ use super::scenario::Scenario;
 use crate::Profile;
 use crate::footprint::{fetched_with, whole_sectors};
 use crate::hash::deal;
-use crate::request::LINE_BYTES;
 
 /// What is known of a line, whether or not L2 holds it.
 #[derive(Clone, Copy, Default)]

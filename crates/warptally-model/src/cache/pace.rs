@@ -1,13 +1,12 @@
 //! What sets the speed of a launch's blocks, and so how they drift apart.
 
-use warptally_core::Space;
+use warptally_core::{LINE_BYTES, Space};
 
 use super::Demand;
 use super::simulate::uses_l1;
-use crate::request::{Count, LINE_BYTES};
+use crate::SCHEDULERS;
+use crate::request::Count;
 
-/// An SM issues so many warp instructions in a cycle.
-const ISSUE_WIDTH: f64 = 4.0;
 /// The SMs set the pace if they need this many times as long as DRAM does.
 const SM_BOUND: f64 = 2.0;
 /// With more wavefronts than this for each that is needed, warps wait in the queue for shared memory.
@@ -56,7 +55,8 @@ fn in_shared(demand: &Demand, count: Count) -> f64 {
 }
 
 fn sm_cycles(demand @ &Demand { totals, profile, .. }: &Demand) -> f64 {
-    in_shared(demand, Count::Units).max(totals.instructions as f64 / ISSUE_WIDTH) / f64::from(profile.multiprocessors)
+    in_shared(demand, Count::Units).max(totals.instructions as f64 / SCHEDULERS as f64)
+        / f64::from(profile.multiprocessors)
 }
 
 fn dram_cycles(&Demand { needed, profile, .. }: &Demand) -> f64 {

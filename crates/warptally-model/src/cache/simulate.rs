@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use warptally_core::{CacheState, Hints, Kind, L1Hint, Launch, Placement, Policy, Space, locate};
+use warptally_core::{CacheState, Hints, Kind, L1Hint, LINE_BYTES, Launch, Placement, Policy, Space, locate};
 
 use super::Demand;
 use super::counts::{Counts, Sectors};
@@ -16,7 +16,6 @@ use crate::count::SiteRow;
 use crate::footprint::{touched_sectors, whole_sectors};
 use crate::hash::{fraction, mix};
 use crate::host::{prefetch, with_wide_instructions};
-use crate::request::LINE_BYTES;
 
 /// Where the lines lie that stand in for blocks past the sample.
 const STAND_IN_LINES: u64 = 1 << 58;

@@ -4,12 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use warptally_core::{Access, BlockTrace, Change, Kind, Op, Policy, Resources, Site, SiteId, Space, WARP_SIZE, lanes};
+use warptally_core::{
+    Access, BlockTrace, Change, Kind, Op, Policy, Resources, STATIC_SHARED_BYTES, Site, SiteId, Space, WARP_SIZE, lanes,
+};
 
+use super::Replay;
 use super::excerpt::{Excerpt, SHORT};
 use super::rewrite::{move_lanes, shape_id};
 use super::trial::Candidate;
-use super::{Replay, STATIC_SHARED_LIMIT};
 use crate::SiteTraffic;
 use crate::hash::fraction;
 use crate::request::{Cost, Count, Other, Sorted};
@@ -183,7 +185,7 @@ fn blocks_per_sm(replay: &Replay, change: &Change, array_bytes: u64) -> Option<u
         .profile()
         .check(launch, resources)
         .ok()
-        .filter(|()| shared <= STATIC_SHARED_LIMIT || launch.dynamic_shared > 0)?;
+        .filter(|()| shared <= STATIC_SHARED_BYTES || launch.dynamic_shared > 0)?;
     Some(replay.rerun.profile().occupancy(launch, resources).blocks_per_sm)
 }
 

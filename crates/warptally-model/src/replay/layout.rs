@@ -2,11 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use warptally_core::{Access, BlockTrace, Change, Kind, Resources, SECTOR_BYTES, Shape, Space, lanes, locate};
+use warptally_core::{
+    Access, BlockTrace, Change, Kind, Resources, SECTOR_BYTES, STATIC_SHARED_BYTES, Shape, Space, lanes, locate,
+};
 
 use super::excerpt::{SHORT, TracedBlocks, buffer_of};
 use super::trial::Candidate;
-use super::{Replay, STATIC_SHARED_LIMIT, Symptom};
+use super::{Replay, Symptom};
 use crate::SiteTraffic;
 
 /// Lanes that lie further apart than this are taken to be in rows of a matrix, and not in records.
@@ -92,7 +94,7 @@ pub fn alignment(replay: &Replay, symptom: &Symptom) -> Option<Candidate> {
 pub fn combining(replay: &Replay, worst: &SiteTraffic) -> Option<Candidate> {
     let (buffer, blocks) = (worst.buffer?, replay.blocks());
     let taken = u64::from(replay.prediction.resources.static_shared) + u64::from(replay.launch.dynamic_shared);
-    let fits = taken + replay.prediction.buffers[buffer].needed_write_bytes <= STATIC_SHARED_LIMIT;
+    let fits = taken + replay.prediction.buffers[buffer].needed_write_bytes <= STATIC_SHARED_BYTES;
     (fits && blocks.is_brief(buffer) && replay.lines_of(buffer).all(|line| line.op.kind == Kind::Reduction)).then(
         || replay.count(&blocks.excerpt_of(replay.prediction, buffer, usize::MAX), buffer, Change::CombineAtomics),
     )

@@ -23,9 +23,6 @@ use self::trial::Candidate;
 pub use self::trial::{Saving, Trial};
 use crate::{Prediction, Profile, SiteTraffic};
 
-/// What a block may take of shared memory without asking for more.
-const STATIC_SHARED_LIMIT: u64 = 48 << 10;
-
 /// A kernel that can be run again.
 pub trait Rerun {
     /// The GPU that it was modelled for.
@@ -166,12 +163,13 @@ impl<'a> Replay<'a> {
 
     /// The bytes in the distinct sectors of a buffer that an average block loads. `None` if its blocks are too long.
     pub fn block_bytes(&self, buffer: usize) -> Option<u64> {
-        // Blocks need not have equal shares of the work, as in a persistent kernel.
-        let loads = self.lines_of(buffer).filter(|line| line.op.kind == Kind::Load && !line.op.is_prefetch());
-        let asked = loads.map(|line| line.lane_bytes as f64).sum::<f64>() / self.launch.grid.count() as f64;
-        let bytes =
-            || self.blocks().loaded_bytes(buffer).map(|[distinct, own]| (distinct as f64 * asked / own as f64) as u64);
-        *self.answers().block_bytes.entry(buffer).or_insert_with(bytes)
+        *self.answers().block_bytes.entry(buffer).or_insert_with(|| {
+            let [distinct, own] = self.blocks().loaded_bytes(buffer)?;
+            // Blocks need not have equal shares of the work, as in a persistent kernel.
+            let loads = self.lines_of(buffer).filter(|line| line.op.kind == Kind::Load && !line.op.is_prefetch());
+            let asked = loads.map(|line| line.lane_bytes as f64).sum::<f64>() / self.launch.grid.count() as f64;
+            Some((distinct as f64 * asked / own as f64) as u64)
+        })
     }
 
     /// Whether all that local memory holds is a few words, each of which has a fixed place and changes again and again.

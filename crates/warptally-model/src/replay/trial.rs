@@ -2,11 +2,12 @@
 
 use std::ops::Add;
 
-use warptally_core::{Change, Counter, Kind, LaneOffsets, Launch, Measure, Placement, SECTOR_BYTES, Site, Space};
+use warptally_core::{
+    Change, Counter, Kind, LINE_BYTES, LaneOffsets, Launch, Measure, Placement, SECTOR_BYTES, Site, Space,
+};
 
 use super::excerpt::{Counted, Counts};
 use super::{Ailment, Group, Replay, Symptom};
-use crate::request::LINE_BYTES;
 use crate::{BufferTraffic, Prediction, SiteTraffic};
 
 const SECTOR: f64 = SECTOR_BYTES as f64;

@@ -11,7 +11,7 @@ use crate::Estimate;
 const BANKS: usize = 32;
 const BANK_BYTES: u64 = 4;
 /// Each success of a compare-and-swap can make every other warp of the block try again.
-const MAX_WARPS: u64 = 32;
+const MAX_WARPS: u64 = warptally_core::MAX_BLOCK_WARPS as u64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Wavefronts {

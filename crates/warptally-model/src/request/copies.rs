@@ -1,9 +1,9 @@
 //! What a `cp.async` counts, from where its lanes read and where they write.
 
-use warptally_core::{Kind, Op, OtherHalf, Policy, SECTOR_BYTES, WARP_SIZE, lanes};
+use warptally_core::{Kind, LINE_BYTES, Op, OtherHalf, Policy, SECTOR_BYTES, WARP_SIZE, lanes};
 
+use super::Sorted;
 use super::banks::{Wavefronts, groups};
-use super::{LINE_BYTES, Sorted};
 use crate::Estimate;
 
 /// What `cp.async.cg` moves for each lane: half a sector.

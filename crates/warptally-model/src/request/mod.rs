@@ -8,15 +8,12 @@ mod sectors;
 
 use std::ops::Deref;
 
-use warptally_core::{Kind, Op, OtherHalf, Policy, SECTOR_BYTES, Space, WARP_SIZE, lanes};
+use warptally_core::{Kind, LINE_BYTES, Op, OtherHalf, Policy, SECTOR_BYTES, Space, WARP_SIZE, lanes};
 
 use self::banks::Wavefronts;
 use self::copies::AsyncCopy;
 use crate::Estimate;
 use crate::host::with_wide_instructions;
-
-/// The unit for which both caches keep a tag.
-pub const LINE_BYTES: u64 = 128;
 
 /// The counts of one request, or the sum of several. [`crate::SiteTraffic`] says what each means.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -3,9 +3,9 @@
 //! Results are remembered by pattern, so a rule must give the same answer when every address moves by 128 bytes. The
 //! one exception is the expected value for an atomic whose lanes are out of order, which repeats every 2 MiB.
 
-use warptally_core::{Kind, Op, Policy, SECTOR_BYTES, Space, WARP_SIZE, lanes};
+use warptally_core::{Kind, LINE_BYTES, Op, Policy, SECTOR_BYTES, Space, WARP_SIZE, lanes};
 
-use super::{LINE_BYTES, Sorted};
+use super::Sorted;
 use crate::Estimate;
 use crate::host::with_wide_instructions;
 

@@ -5,11 +5,10 @@
 
 use std::collections::BTreeMap;
 
-use warptally_core::{BlockTrace, Dim3};
+use warptally_core::{BlockTrace, Dim3, LINE_BYTES};
 
 use crate::cache::{BlockSample, Sampler, Touch};
 use crate::count::{BlockCounter, CountOptions, Tally};
-use crate::request::LINE_BYTES;
 use crate::synthesis::AffineSynthesis;
 
 /// The most touches that are kept.

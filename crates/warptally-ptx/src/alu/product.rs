@@ -34,7 +34,6 @@ pub struct Warpgroup {
 }
 
 impl Warpgroup {
-    pub const WARPS: usize = 4;
     pub const DESCRIPTORS: usize = 2;
     pub const FRAGMENTS: usize = 3;
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
-use warptally_core::{BlockTrace, Dim3, Event, EventKind, Fault, FaultKind, RANK_SHIFT, SiteId, Worker};
+use warptally_core::{BlockTrace, Dim3, Event, EventKind, Fault, FaultKind, Grouping, RANK_SHIFT, SiteId, Worker};
 
 use super::waits::{ClusterBarrier, MemoryBarrier};
 use super::{Halt, Machine, Outcome, Run, halt};
@@ -115,6 +115,12 @@ pub struct SharedPlace {
     pub offset: u32,
 }
 
+/// The rank in what should be an offset into shared memory. Without clusters, only an address that `mapa` made has one.
+pub fn stray_rank(offset: u64) -> Option<usize> {
+    let rank = offset >> RANK_SHIFT;
+    (1..Grouping::MAX_CLUSTER_BLOCKS).contains(&rank).then_some(rank as usize)
+}
+
 impl Run<'_, '_> {
     pub(super) fn event(&mut self, at: At, lanes: u32, kind: EventKind) {
         if self.trace.events.are_wanted {
@@ -174,9 +180,7 @@ impl Run<'_, '_> {
     ) -> Outcome<SharedPlace> {
         let bound = self.block.bound;
         let place = self.owner(address.wrapping_sub(bound.program().reserved_shared()) as u32);
-        // Without clusters, only an address that `mapa` made is this high.
-        let named = (place.offset >> RANK_SHIFT) as usize;
-        self.check_rank(at, lane, if (1..16).contains(&named) { named } else { place.member })?;
+        self.check_rank(at, lane, stray_rank(place.offset.into()).unwrap_or(place.member))?;
         let (offset, size) = (place.offset as i32, bound.shared_bytes);
         if u64::from(place.offset) + bytes > size {
             let detail = format!("{what} of {bytes} bytes at byte {offset} of shared memory, which has {size} bytes");

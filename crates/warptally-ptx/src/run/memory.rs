@@ -2,7 +2,7 @@
 
 use warptally_core::{FaultKind, Kind, Policy, RANK_SHIFT, SiteId, Space, WARP_SIZE, buffer_address, lanes, locate};
 
-use super::cluster::SharedPlace;
+use super::cluster::{SharedPlace, stray_rank};
 use super::{Outcome, Run, halt};
 use crate::alu::vector::{Lanes, with_avx2};
 use crate::limits;
@@ -107,10 +107,9 @@ impl Run<'_, '_> {
         };
         let suspects = addressing & outside(addresses, object, access.width.into());
         if let Some(lane) = lanes(suspects).find(|lane| is_forbidden || is_wrong(lane)) {
-            // Without clusters, an address that `mapa` made is a good one but for its rank.
-            let (rank, offset) = (addresses[lane] >> RANK_SHIFT, addresses[lane] % (1 << RANK_SHIFT));
-            if space == StateSpace::Shared && (1..16).contains(&rank) && offset.wrapping_sub(start) < size {
-                self.check_rank(step.at, lane, rank as usize)?;
+            let is_inside = (addresses[lane] % (1 << RANK_SHIFT)).wrapping_sub(start) < size;
+            if let Some(rank) = stray_rank(addresses[lane]).filter(|_| space == StateSpace::Shared && is_inside) {
+                self.check_rank(step.at, lane, rank)?;
             }
             let (kind, detail) = self.describe(index, access, space, addresses[lane], widths[lane]);
             return halt(kind, step.at, 1 << lane, detail);

@@ -5,7 +5,8 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 use warptally_core::{
-    Access, BlockTrace, Completion, EventKind, FaultKind, Kind, Policy, Queue, SiteId, Space, WARP_SIZE, Word,
+    Access, BlockTrace, Completion, EventKind, FaultKind, Kind, MAX_BLOCK_WARPS, Policy, Queue, SiteId, Space,
+    WARP_SIZE, WARPGROUP_WARPS, Word,
 };
 
 use super::compute::RESULT;
@@ -17,8 +18,6 @@ use crate::program::At;
 pub const PIECE: u32 = 16;
 /// Operands that a block remembers. A pipeline has a few for each stage.
 const MAX_OPERANDS: usize = 1 << 12;
-/// Of a block.
-const MAX_WARPS: usize = 32;
 
 /// Within each span of `bytes`, pieces change places by the number of their line of 128 bytes.
 #[inline]
@@ -33,7 +32,7 @@ pub struct Products {
     /// By step, warp of the warpgroup, matrix and descriptor. The accesses are those of the present trace.
     operands: FxHashMap<(u32, u8, bool, u64), Rc<Operand>>,
     /// The groups that each warp has committed.
-    groups: [u64; MAX_WARPS],
+    pub groups: [u64; MAX_BLOCK_WARPS],
 }
 
 impl Products {
@@ -42,13 +41,9 @@ impl Products {
         self.groups.fill(0);
     }
 
-    pub fn commit(&mut self, warp: usize) {
-        self.groups[warp] += 1;
-    }
-
     /// Whether the rest of its warpgroup has issued all that a warp waits for, when it leaves `pending` groups.
     pub fn can_end(&self, warp: usize, pending: u32) -> bool {
-        let own = &self.groups[warp - warp % Warpgroup::WARPS..][..Warpgroup::WARPS];
+        let own = &self.groups[warp - warp % WARPGROUP_WARPS..][..WARPGROUP_WARPS];
         own.iter().all(|&groups| groups + u64::from(pending) >= self.groups[warp])
     }
 }
@@ -63,21 +58,17 @@ pub struct Operand {
 #[derive(Default)]
 pub struct UnderWay {
     products: VecDeque<(u64, At)>,
-    groups: u64,
 }
 
 impl UnderWay {
-    pub fn commit(&mut self) {
-        self.groups += 1;
+    /// The warp has committed so many `groups`.
+    pub fn drain(&mut self, groups: u64, pending: u32) {
+        self.products.retain(|&(group, _)| group + u64::from(pending) >= groups);
     }
 
-    pub fn drain(&mut self, pending: u32) {
-        self.products.retain(|&(group, _)| group + u64::from(pending) >= self.groups);
-    }
-
-    fn issue(&mut self, at: At) {
+    fn issue(&mut self, group: u64, at: At) {
         self.products.retain(|&(_, other)| other != at);
-        self.products.push_back((self.groups, at));
+        self.products.push_back((group, at));
     }
 }
 
@@ -91,7 +82,7 @@ impl Run<'_, '_> {
         }
         let (mut fragments, mut adds, mut operands) = (&inst.src[..], true, [None, None]);
         if let Some(group) = product.warpgroup {
-            if self.index | (Warpgroup::WARPS - 1) >= self.trace.warps.len() {
+            if self.index | (WARPGROUP_WARPS - 1) >= self.trace.warps.len() {
                 let detail = "a `wgmma` needs a whole warpgroup of 128 threads; check the case's `block`";
                 return halt(FaultKind::DivergentBarrier, step.at, mask, detail.into());
             }
@@ -104,7 +95,7 @@ impl Run<'_, '_> {
             self.event(step.at, mask, EventKind::Issue { accesses, end: Completion::Queue(Queue::Products) });
             operands.iter().flatten().for_each(|it| self.trace.warps[self.index].accesses.extend(&it.accesses));
             if self.plan.checks_accumulators {
-                self.warp.under_way.issue(step.at);
+                self.warp.under_way.issue(self.block.products.groups[self.index], step.at);
             }
             if step.computes {
                 adds = self.value(inst.src[Warpgroup::DESCRIPTORS]).base & 1 == 1;
@@ -156,7 +147,7 @@ impl Run<'_, '_> {
 
     /// This warp's rows of A, or all of B. Of B's reads, each warp of the group has a quarter in its trace.
     fn operand(&mut self, index: usize, product: &Product, matrix: Matrix) -> Outcome<Rc<Operand>> {
-        let (is_a, quarter) = (matrix == Matrix::A, self.index % Warpgroup::WARPS);
+        let (is_a, quarter) = (matrix == Matrix::A, self.index % WARPGROUP_WARPS);
         let descriptor = self.lane(self.plan.insts[index].src[usize::from(is_a)], 0);
         let key = (index as u32, quarter as u8, is_a, descriptor);
         if let Some(known) = self.block.products.operands.get(&key) {
@@ -175,7 +166,7 @@ impl Run<'_, '_> {
             return halt(FaultKind::OutOfBounds, at, 1, detail);
         }
         let tiles = pieces.len() / TILE;
-        let share = |quarter: usize| tiles * quarter / Warpgroup::WARPS * TILE;
+        let share = |quarter: usize| tiles * quarter / WARPGROUP_WARPS * TILE;
         let own = if is_a { &pieces[..] } else { &pieces[share(quarter)..share(quarter + 1)] };
         let operand = Rc::new(Operand { accesses: accesses(self.trace, self.index, at, own), pieces });
         let known = &mut self.block.products.operands;

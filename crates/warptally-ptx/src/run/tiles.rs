@@ -1,10 +1,8 @@
 //! Which bytes of global memory a bulk copy moves, row by row.
 
-use warptally_core::{SECTOR_BYTES, TensorMap};
+use warptally_core::{LINE_BYTES, SECTOR_BYTES, TensorMap};
 
 use super::product::PIECE;
-
-const LINE_BYTES: u32 = 128;
 
 /// Bytes that lie side by side in global memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,7 +22,8 @@ impl Row {
     pub fn cut(self, place: u64) -> impl Iterator<Item = Self> {
         let mut done = 0;
         std::iter::from_fn(move || {
-            let bytes = (LINE_BYTES - (place as u32).wrapping_add(done) % LINE_BYTES).min(self.bytes - done);
+            let bytes =
+                (LINE_BYTES as u32 - (place as u32).wrapping_add(done) % LINE_BYTES as u32).min(self.bytes - done);
             let piece = Self { address: self.address + u64::from(done), offset: self.offset + done, bytes };
             done += bytes;
             (bytes > 0).then_some(piece)

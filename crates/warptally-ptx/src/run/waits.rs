@@ -89,11 +89,12 @@ impl Run<'_, '_> {
         };
         match ordering {
             Ordering::Commit(Queue::Products) => {
-                self.warp.under_way.commit();
-                self.block.products.commit(self.index);
+                self.block.products.groups[self.index] += 1;
                 self.note_progress();
             }
-            Ordering::Drain { queue: Queue::Products, pending, .. } => self.warp.under_way.drain(pending),
+            Ordering::Drain { queue: Queue::Products, pending, .. } => {
+                self.warp.under_way.drain(self.block.products.groups[self.index], pending)
+            }
             _ => {}
         }
         self.event(self.plan.steps[index].at, mask, kind);

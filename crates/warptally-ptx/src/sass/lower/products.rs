@@ -1,6 +1,6 @@
 //! The products of tensor cores.
 
-use warptally_core::Queue;
+use warptally_core::{Queue, WARPGROUP_WARPS};
 
 use super::Lowering;
 use super::operands::Cursor;
@@ -74,7 +74,7 @@ impl<'l> Lowering<'_, 'l> {
             let negates = has("negA") ^ has("negB") ^ a.is_some_and(|it| it.negated);
             let group =
                 Warpgroup { has_a_in_registers: a.is_some(), transposes: [has("tnspA"), has("tnspB")], negates };
-            product = Product { m: m / Warpgroup::WARPS, warpgroup: Some(group), ..product };
+            product = Product { m: m / WARPGROUP_WARPS, warpgroup: Some(group), ..product };
             if !product.is_valid() {
                 return cursor.refuse();
             }
