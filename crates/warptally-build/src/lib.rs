@@ -2,6 +2,7 @@
 //!
 //! Building a crate needs no CUDA. This crate never touches a GPU.
 
+mod carried;
 mod cuda;
 mod directives;
 mod embed;
@@ -15,10 +16,11 @@ mod toolchain;
 
 use std::path::PathBuf;
 
+pub use carried::Carried;
 pub use cuda::{
-    MachineCode, NoMachineCode, Tool, compile_cuda, cuda_homes, cuda_tool, embedded_ptx, fetch_tools, is_binary,
-    is_machine_code_off, machine_code, names_architecture, preferred_tools, ptxas_flags, read_binary, target,
-    target_sm,
+    MachineCode, NoMachineCode, Tool, compile_cuda, cubin_sm, cubin_variables, cubins_in, cuda_homes, cuda_tool,
+    debug_ptx, embedded_ptx, fetch_tools, is_binary, is_machine_code_off, machine_code, names_architecture,
+    preferred_tools, ptxas_flags, read_binary, target, target_sm,
 };
 pub use embed::embed;
 pub use error::BuildError;

@@ -10,6 +10,8 @@ use warptally_ptx::{Listing, Module, ParseError};
 pub struct Code {
     /// One, unless they came from a cubin or a fat binary.
     pub ptx: Vec<Rc<PtxModule>>,
+    /// Such as "rustc 1.95.0".
+    pub compiler: String,
     /// Of the file that it came from.
     name: String,
     source: MachineSource,
@@ -22,8 +24,8 @@ pub enum MachineSource {
     Nowhere,
     /// With these flags.
     Ptxas(Vec<String>),
-    /// A cubin or a fat binary.
-    Binary(Vec<u8>),
+    /// A cubin or a fat binary. If the one kernel that is wanted of it is known, only that is listed.
+    Binary { bytes: Vec<u8>, kernel: Option<String> },
 }
 
 pub struct PtxModule {
@@ -51,12 +53,17 @@ impl Code {
         let module = |(index, text): (usize, &String)| {
             // A C string that was saved whole ends in a NUL.
             let text = text.trim_end_matches(['\0', '\r', '\n']).to_owned() + "\n";
-            let is_named = ptx.len() == 1 && !matches!(source, MachineSource::Binary(_));
+            let is_named = ptx.len() == 1 && !matches!(source, MachineSource::Binary { .. });
             let name = if is_named { name.into() } else { part_name(name, "PTX", index, ptx.len()) };
             Ok(Rc::new(PtxModule { module: Module::parse(&text, &name)?, name, text }))
         };
         let ptx = ptx.iter().enumerate().map(module).collect::<Result<_, _>>()?;
-        Ok(Self { ptx, name: name.into(), source, cubins: RefCell::default() })
+        Ok(Self { ptx, compiler: String::new(), name: name.into(), source, cubins: RefCell::default() })
+    }
+
+    #[must_use]
+    pub fn made_by(self, compiler: &str) -> Self {
+        Self { compiler: compiler.into(), ..self }
     }
 
     /// Takes machine code that was made elsewhere, so that no tool is needed for GPUs of `sm`.
@@ -79,8 +86,12 @@ impl Code {
                 )));
             }
             MachineSource::Ptxas(flags) => (Vec::new(), &flags[..]),
-            MachineSource::Binary(bytes) => match warptally_build::read_binary(bytes, sm) {
+            MachineSource::Binary { bytes, kernel } => match warptally_build::read_binary(bytes, sm, kernel.as_deref())
+            {
                 Err(NoMachineCode::NoneFits(_)) if !self.ptx.is_empty() => (Vec::new(), &[][..]),
+                Ok(codes) if codes.iter().flat_map(functions).any(|it| Some(it) == kernel.as_deref()) => {
+                    return Ok(codes);
+                }
                 listed => (listed?, &[][..]),
             },
         };
@@ -133,7 +144,7 @@ impl Code {
     /// The same on every machine, whatever tools it has.
     pub fn bytes(&self) -> Vec<u8> {
         match &self.source {
-            MachineSource::Binary(bytes) => bytes.clone(),
+            MachineSource::Binary { bytes, .. } => bytes.clone(),
             _ => self.ptx.iter().flat_map(|ptx| ptx.text.bytes()).collect(),
         }
     }

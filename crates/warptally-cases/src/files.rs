@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+#[derive(Clone)]
 pub struct Files {
     /// What the paths of source files are relative to.
     pub root: PathBuf,
@@ -13,6 +14,11 @@ pub struct Files {
 impl Files {
     pub fn baseline(&self) -> PathBuf {
         self.kept("baseline.toml")
+    }
+
+    /// What `capture` saw of the whole program.
+    pub fn program(&self) -> PathBuf {
+        self.kept("program.toml")
     }
 
     pub fn recordings_folder(&self) -> PathBuf {

@@ -28,6 +28,11 @@ pub fn fingerprint(kernel: &Kernel, launch: &Launch) -> String {
     format!("{}-{:016x}", kernel.fingerprint(), xxh3_64(launch.as_bytes()))
 }
 
+/// Of a case that runs after another, from its `own` fingerprint, the `earlier` one's, and its buffers' allocations.
+pub fn chained_fingerprint(own: &str, earlier: &str, allocations: &[usize]) -> String {
+    format!("{own}-{:016x}", xxh3_64(format!("{earlier}{}", list(allocations)).as_bytes()))
+}
+
 /// Changes when an argument, a variable, or a buffer's size or contents, does, and not when an argument is renamed.
 pub fn inputs_fingerprint(launch: &Launch) -> String {
     let inputs = Encoder { name: |_| String::new() }.inputs(&launch.buffers, &launch.args, &launch.variables);

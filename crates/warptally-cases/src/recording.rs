@@ -62,7 +62,7 @@ impl Recording {
             readings.by_name.iter().map(|(name, it)| (name.clone(), [it.value, it.min, it.max].map(|it| it as u64)));
         Self {
             fingerprint,
-            date: humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string()[..10].into(),
+            date: crate::text::today(),
             compiler: compiler.into(),
             gpu: gpu.name.clone(),
             driver: gpu.driver.clone(),

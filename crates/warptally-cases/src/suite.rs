@@ -1,23 +1,33 @@
 //! The cases to work on, and the code that they launch.
 
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
+use std::rc::Rc;
+use std::sync::Arc;
 
 use warptally_core::{Case, Omission, SourceCase};
 use warptally_ptx::ParseError;
 
-use crate::case_file::FileCase;
+use crate::case_file::{FileCase, OwnCode};
 use crate::code::{Code, MachineSource};
+
+/// The most cases that run one after another.
+pub const MAX_CHAIN: usize = 64;
 
 pub struct Suite {
     pub entries: Vec<Entry>,
-    pub code: Code,
-    /// Such as "rustc 1.95.0".
-    pub compiler: String,
+    /// Every case that is in a chain with one of those.
+    pub chained: Vec<Entry>,
+    /// That of the cases which name none of their own or, if all do, of the first.
+    pub code: Rc<Code>,
+    /// By case.
+    pub own_code: BTreeMap<String, Rc<Code>>,
 }
 
+#[derive(Clone)]
 pub enum Entry {
     /// A case of a Rust kernel, which has a source model too.
-    Rust(Box<dyn SourceCase>),
+    Rust(Arc<dyn SourceCase>),
     File(FileCase),
 }
 
@@ -51,6 +61,21 @@ impl Entry {
         }
     }
 
+    /// The name of the case that it runs straight after.
+    pub fn after(&self) -> Option<&str> {
+        match self {
+            Self::Rust(case) => case.after(),
+            Self::File(case) => case.after(),
+        }
+    }
+
+    pub fn own_code(&self) -> Option<OwnCode> {
+        match self {
+            Self::Rust(_) => None,
+            Self::File(case) => case.own_code(),
+        }
+    }
+
     /// The files that its buffers are read from, relative to the case file.
     pub fn inputs(&self) -> Vec<&Path> {
         match self {
@@ -70,12 +95,55 @@ impl Entry {
 impl Suite {
     /// With no machine code. `file_name` is what the PTX's lines are reported by.
     pub fn of_ptx(entries: Vec<Entry>, ptx: &str, file_name: &str, compiler: &str) -> Result<Self, ParseError> {
-        Ok(Self {
-            entries,
-            code: Code::new(file_name, &[ptx.into()], MachineSource::Nowhere)?,
-            compiler: compiler.into(),
-        })
+        let code = Code::new(file_name, &[ptx.into()], MachineSource::Nowhere)?;
+        Ok(Self::new(entries, code.made_by(compiler)))
     }
+
+    pub fn new(entries: Vec<Entry>, code: Code) -> Self {
+        Self { chained: related(&entries, &entries), entries, code: Rc::new(code), own_code: BTreeMap::new() }
+    }
+
+    pub fn code_of(&self, case: &str) -> &Code {
+        self.own_code.get(case).unwrap_or(&self.code)
+    }
+
+    /// Each piece of code once.
+    pub fn codes(&self) -> impl Iterator<Item = &Rc<Code>> {
+        let mut seen = HashSet::new();
+        [&self.code].into_iter().chain(self.own_code.values()).filter(move |code| seen.insert(Rc::as_ptr(code)))
+    }
+
+    /// The cases that run before this one, the nearest first.
+    pub fn before(&self, case: &str) -> Result<Vec<&Entry>, String> {
+        let find = |name: &str| self.chained.iter().find(|entry| entry.name() == name);
+        let (mut before, mut last) = (Vec::<&Entry>::new(), find(case));
+        while let Some(name) = last.and_then(Entry::after) {
+            last = Some(find(name).ok_or_else(|| format!("no case is named `{name}`; `list` shows them all"))?);
+            if before.iter().any(|entry| entry.name() == name) {
+                return Err(format!("`{name}` runs after itself, by way of `after`; remove one of them"));
+            } else if before.len() + 1 == MAX_CHAIN {
+                return Err(format!("a chain has at most {MAX_CHAIN} cases; remove one `after` to start another"));
+            }
+            before.extend(last);
+        }
+        Ok(before)
+    }
+
+    /// The cases that run straight after this one.
+    pub fn followers(&self, case: &str) -> impl Iterator<Item = &Entry> {
+        self.chained.iter().filter(move |entry| entry.after() == Some(case))
+    }
+}
+
+/// Those of `all` that are in a chain, and run before or after one of the `chosen` or are one of them.
+pub fn related(all: &[Entry], chosen: &[Entry]) -> Vec<Entry> {
+    let earlier = HashMap::<_, _>::from_iter(all.iter().filter_map(|it| Some((it.name(), it.after()?.to_owned()))));
+    let lineage =
+        |name: String| std::iter::successors(Some(name), |name| earlier.get(name).cloned()).take(MAX_CHAIN + 1);
+    let chosen = HashSet::<_>::from_iter(chosen.iter().map(Entry::name));
+    let lines = earlier.keys().map(|name| Vec::from_iter(lineage(name.clone())));
+    let names = HashSet::<_>::from_iter(lines.filter(|line| line.iter().any(|name| chosen.contains(name))).flatten());
+    all.iter().filter(|entry| names.contains(&entry.name())).cloned().collect()
 }
 
 /// A filter is a whole name or its leading parts, as `vec_add/1k` is of `vec_add/1k/cold`; failing that, any part of it.

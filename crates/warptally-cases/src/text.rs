@@ -59,6 +59,11 @@ pub fn parse<T: DeserializeOwned>(path: &Path, text: &str, newest: u32, fix: &st
     toml::from_str(text).map_err(malformed)
 }
 
+/// As in "2026-12-31", in UTC.
+pub(crate) fn today() -> String {
+    humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string()[..10].into()
+}
+
 /// Replaces the file in one step, so that a kill at any moment leaves the old contents or the new.
 pub fn write(path: &Path, contents: &(impl AsRef<[u8]> + ?Sized)) -> Result<(), FileError> {
     let contents = contents.as_ref();

@@ -1,35 +1,35 @@
-//! Reads compiled code from files: PTX, a cubin, a fat binary, or what a bundle carries.
+//! Reads compiled code from files: PTX, a cubin or a fat binary.
 
 use std::borrow::Cow;
 use std::fs::{self, File};
 use std::io::Read;
 use std::path::Path;
-use std::rc::Rc;
 
-use warptally_build::{MachineCode, NoMachineCode, Ptx};
-use warptally_cases::{Code, Cubin, MachineSource, text};
+use rayon::prelude::*;
+use warptally_build::{NoMachineCode, Ptx};
+use warptally_cases::case_file::OwnCode;
+use warptally_cases::{Code, MachineSource, text};
 use warptally_ptx::limits;
 
 use crate::error::{Error, Result};
-use crate::home::BundleManifest;
 
 const MAX_BINARY_BYTES: u64 = 1 << 30;
 
-/// Gives the code, and its compiler's name. `name` is what its lines are reported by.
-pub fn of_ptx(Ptx { text, compiler }: Ptx, name: &str, ptxas_flags: Vec<String>) -> Result<(Code, String)> {
-    Ok((Code::new(name, &[text], MachineSource::Ptxas(ptxas_flags)).map_err(Error::invalid)?, compiler))
+/// `name` is what its lines are reported by.
+pub fn of_ptx(Ptx { text, compiler }: Ptx, name: &str, ptxas_flags: Vec<String>) -> Result<Code> {
+    Ok(Code::new(name, &[text], MachineSource::Ptxas(ptxas_flags)).map_err(Error::invalid)?.made_by(&compiler))
 }
 
 /// The same for a file, whose sources are named from `root`. Of a fat binary, it takes what a GPU of compute capability
 /// `sm` would.
-pub fn read(path: &Path, root: &Path, sm: impl FnOnce() -> Result<u32>) -> Result<(Code, String)> {
+pub fn read(path: &Path, root: &Path, sm: impl FnOnce() -> Result<u32>) -> Result<Code> {
     require_file(path)?;
     let mut start = Vec::new();
     // A file that cannot be read is reported below.
     _ = File::open(path).and_then(|file| file.take(4).read_to_end(&mut start));
     let is_named_binary = path.extension().is_some_and(|it| it == "cubin" || it == "fatbin");
     if warptally_build::is_binary(&start) || is_named_binary {
-        return read_binary(path, sm()?);
+        return read_binary(path, sm()?, None, None);
     }
     let text = with_relative_sources(&read_ptx(path)?, root);
     of_ptx(Ptx { compiler: compiler_of(&text), text }, &path.display().to_string(), Vec::new())
@@ -54,11 +54,11 @@ pub fn with_relative_sources(ptx: &str, root: &Path) -> String {
     ptx.split_inclusive('\n').map(|line| relative(line).map_or(Cow::from(line), Cow::from)).collect()
 }
 
-fn read_ptx(path: &Path) -> Result<String> {
+pub fn read_ptx(path: &Path) -> Result<String> {
     Ok(text::read(path, "the PTX", limits::TEXT_BYTES as u64)?)
 }
 
-fn read_bytes(path: &Path) -> Result<Vec<u8>> {
+pub fn read_bytes(path: &Path) -> Result<Vec<u8>> {
     if path.metadata().map_err(Error::at(path))?.len() > MAX_BINARY_BYTES {
         return Err(Error::at(path)(
             "this is past the limit of 1 GiB; take the kernel's cubin out with `cuobjdump -xelf`",
@@ -67,7 +67,9 @@ fn read_bytes(path: &Path) -> Result<Vec<u8>> {
     fs::read(path).map_err(Error::at(path))
 }
 
-fn read_binary(path: &Path, sm: u32) -> Result<(Code, String)> {
+/// Only `kernel` need be listed, if it is given. `own_ptx` is the file that a cubin was made from.
+pub fn read_binary(path: &Path, sm: u32, kernel: Option<&str>, own_ptx: Option<&Path>) -> Result<Code> {
+    [path].into_iter().chain(own_ptx).try_for_each(require_file)?;
     let (bytes, name) = (read_bytes(path)?, path.display().to_string());
     let refuse = |lack: NoMachineCode| match lack {
         NoMachineCode::Rejected(why) | NoMachineCode::NoneFits(why) => Error::at(path)(why),
@@ -79,56 +81,26 @@ fn read_binary(path: &Path, sm: u32) -> Result<(Code, String)> {
         }
         NoMachineCode::Unable(why) => Error::unsupported(format!("{name}: {why}")),
     };
-    let ptx = warptally_build::embedded_ptx(&bytes, sm).map_err(refuse)?;
-    let code = Code::new(&name, &ptx, MachineSource::Binary(bytes)).map_err(Error::invalid)?;
+    let ptx = match own_ptx {
+        Some(path) => vec![read_ptx(path)?],
+        None => warptally_build::embedded_ptx(&bytes, sm).map_err(refuse)?,
+    };
+    let code = Code::new(&name, &ptx, MachineSource::Binary { bytes, kernel: kernel.map(Into::into) })
+        .map_err(Error::invalid)?;
     let compiler = match (ptx.first(), code.cubins(sm)) {
         (_, Err(lack @ NoMachineCode::Rejected(_))) | (None, Err(lack)) => return Err(refuse(lack)),
         (_, Ok(cubins)) => cubins[0].code.assembler.clone(),
         (Some(ptx), Err(_)) => compiler_of(ptx),
     };
-    Ok((code, compiler))
+    Ok(code.made_by(&compiler))
 }
 
-/// The names of the files of a bundle's part: its PTX, its cubin and its listing.
-fn bundled(index: usize) -> [String; 3] {
-    let stem = if index == 0 { "bundle".into() } else { format!("bundle-{}", index + 1) };
-    ["ptx", "cubin", "sass"].map(|extension| format!("{stem}.{extension}"))
-}
-
-pub fn read_bundle(root: &Path, manifest: &BundleManifest) -> Result<Code> {
-    let files = |index| bundled(index).map(|name| root.join(name));
-    let ptx = (0..manifest.ptx_modules).map(|index| read_ptx(&files(index)[0])).collect::<Result<Vec<_>>>()?;
-    let name = files(0)[usize::from(ptx.is_empty())].display().to_string();
-    let code = Code::new(&name, &ptx, MachineSource::Ptxas(manifest.ptxas_flags.clone())).map_err(Error::invalid)?;
-    if let Some(sm) = manifest.sm.filter(|_| !manifest.assemblers.is_empty() && !warptally_build::is_machine_code_off())
-    {
-        let read = |(index, assembler): (usize, &String)| {
-            let [_, cubin, listing] = files(index);
-            let listing = text::read(&listing, "the listing", limits::LISTING_BYTES as u64)?;
-            Ok(MachineCode {
-                cubin: read_bytes(&cubin)?,
-                listing,
-                assembler: assembler.clone(),
-                is_given: manifest.given.contains(&index),
-            })
-        };
-        code.adopt(sm, manifest.assemblers.iter().enumerate().map(read).collect::<Result<_>>()?);
-    }
-    Ok(code)
-}
-
-/// Writes the PTX, and any machine code for GPUs of `sm`. Gives the cubins.
-pub fn write_bundle(root: &Path, code: &Code, sm: u32) -> Result<Vec<Rc<Cubin>>> {
-    for (index, ptx) in code.ptx.iter().enumerate() {
-        text::write(&root.join(&bundled(index)[0]), &ptx.text)?;
-    }
-    let cubins = code.cubins(sm).unwrap_or_default();
-    for (index, cubin) in cubins.iter().enumerate() {
-        let [_, binary, listing] = bundled(index).map(|name| root.join(name));
-        text::write(&binary, &cubin.code.cubin)?;
-        text::write(&listing, &cubin.code.listing)?;
-    }
-    Ok(cubins)
+/// Has the tools list many binaries side by side, into their cache. Whatever fails is reported when it is read.
+pub fn list_ahead(codes: &[&OwnCode], sm: u32) {
+    codes.par_iter().for_each(|code| {
+        let bytes = code.binary.as_deref().filter(|path| path.is_file()).and_then(|path| read_bytes(path).ok());
+        _ = bytes.map(|bytes| warptally_build::read_binary(&bytes, sm, Some(&code.kernel)));
+    });
 }
 
 /// Opening a pipe could wait for ever.

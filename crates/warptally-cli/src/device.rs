@@ -40,5 +40,5 @@ pub fn open_gpu() -> std::result::Result<Session, GpuError> {
     if !warptally_gpu::driver_present() {
         return Err(GpuError::NoDriver("its library, libcuda, was not found".into()));
     }
-    Session::open(&warptally_gpu::find_runner(&progress::say)?)
+    Session::open(&warptally_gpu::RUNNER.find(&progress::say)?)
 }

@@ -10,7 +10,7 @@ use warptally_verify::report::{Check, Outcome};
 
 pub type Result<T> = std::result::Result<T, Error>;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Error {
     pub outcome: Outcome,
     pub message: String,

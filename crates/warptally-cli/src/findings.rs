@@ -16,6 +16,7 @@ pub fn evidence(analysis: &Analysis) -> Evidence<'_> {
         ptx_local_bytes: modelled.and_then(Modelled::ptx_local_bytes),
         rerun: modelled.map(|modelled| modelled as _),
         copied_argument: modelled.and_then(Modelled::copied_argument),
+        predecessors: modelled.and_then(Modelled::predecessors),
     }
 }
 

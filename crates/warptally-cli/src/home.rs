@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use warptally_cases::text;
 
+use crate::bundled::BundledCode;
 use crate::error::{Error, Result};
 
 pub enum Home {
@@ -24,25 +25,21 @@ pub enum Home {
 #[derive(Serialize, Deserialize)]
 pub struct BundleManifest {
     pub version: u32,
-    pub compiler: String,
     /// The case file, or the kernels crate's folder.
     pub suite: PathBuf,
-    #[serde(default = "one")]
-    pub ptx_modules: usize,
-    /// The compute capability, times ten, that its cubins are for.
-    pub sm: Option<u32>,
-    /// What made each of its cubins.
-    #[serde(default)]
-    pub assemblers: Vec<String>,
-    /// Which of them came ready made.
-    #[serde(default)]
-    pub given: Vec<usize>,
-    #[serde(default)]
-    pub ptxas_flags: Vec<String>,
+    #[serde(flatten)]
+    pub code: BundledCode,
+    /// The code that cases name for themselves.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub own_code: Vec<OwnBundledCode>,
 }
 
-fn one() -> usize {
-    1
+#[derive(Serialize, Deserialize)]
+pub struct OwnBundledCode {
+    pub folder: PathBuf,
+    pub cases: Vec<String>,
+    #[serde(flatten)]
+    pub code: BundledCode,
 }
 
 impl BundleManifest {

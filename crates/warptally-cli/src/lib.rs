@@ -1,5 +1,6 @@
 //! warptally's commands. The `warptally` binary runs them on case files, and a workspace's `xtask` on its Rust kernels.
 
+mod bundled;
 mod code;
 mod commands;
 mod cuda;
@@ -8,6 +9,7 @@ mod error;
 mod findings;
 mod home;
 mod output;
+mod program;
 mod progress;
 mod project;
 mod sweep;
@@ -36,8 +38,8 @@ fn run(kernels: Option<&Path>) -> ExitCode {
         let matches = commands::Cli::command().bin_name(home.command()).get_matches();
         commands::Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()).run(&home)
     });
-    ExitCode::from(error::exit_code(outcome.unwrap_or_else(|error| {
+    ExitCode::from(outcome.unwrap_or_else(|error| {
         progress::to_stderr(&format!("{BAD}error{BAD:#}: {}", error.message));
-        error.outcome
-    })))
+        error::exit_code(error.outcome)
+    }))
 }

@@ -28,6 +28,8 @@ pub struct Progress {
     bar: ProgressBar,
     /// The thread that watches each step, and the way to tell it of the next.
     watcher: Option<(Sender<String>, JoinHandle<()>)>,
+    /// Whether a log gets a line for each step, and not only for a slow one.
+    lists_steps: bool,
 }
 
 impl Progress {
@@ -52,12 +54,19 @@ impl Progress {
                 };
             }
         };
-        Self { bar, watcher: Some((sender, std::thread::spawn(watch))) }
+        Self { bar, watcher: Some((sender, std::thread::spawn(watch))), lists_steps: true }
+    }
+
+    /// For steps that are many and quick.
+    pub fn quiet(steps: usize) -> Self {
+        let mut progress = Self::new(steps);
+        progress.lists_steps = false;
+        progress
     }
 
     pub fn begin(&self, step: &str) {
         self.bar.inc(1);
-        if self.bar.is_hidden() {
+        if self.bar.is_hidden() && self.lists_steps {
             say(&format!("[{}/{}] {step}", self.bar.position(), self.bar.length().unwrap_or(0)));
         }
         self.bar.set_message(step.to_owned());

@@ -1,9 +1,14 @@
 //! Finds the cases that a command works on, their code, and the files that are kept beside them.
 
+use std::cell::OnceCell;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::sync::Arc;
 
 use warptally_build::{Backend, Request};
-use warptally_cases::{Code, Entry, Files, Suite, case_file, select, text};
+use warptally_cases::case_file::OwnCode;
+use warptally_cases::{Code, Entry, Files, Suite, case_file, related, select, text};
 use warptally_core::{CheckId, Omission};
 use warptally_verify::report::{CaseReport, Check, Outcome};
 
@@ -83,8 +88,11 @@ pub struct Project {
 }
 
 /// A suite's cases, before there is PTX for them.
+#[derive(Clone)]
 pub struct Cases {
     pub entries: Vec<Entry>,
+    /// Those that were not picked too.
+    all: Arc<[Entry]>,
     pub files: Files,
     /// The PTX that a case file names.
     own_ptx: Option<PathBuf>,
@@ -104,44 +112,97 @@ impl Cases {
             }
         };
         let files = Files { is_case_file: source.cases.is_some() || suite.is_file(), root, suite };
-        let (entries, own_ptx, nvcc_flags) = if files.is_case_file {
+        let (entries, own_ptx, nvcc_flags): (Vec<_>, _, _) = if files.is_case_file {
             let file = case_file::load(&files.suite)?;
-            (file.cases.into_iter().map(Entry::File).collect(), Some(file.ptx), file.nvcc_flags)
+            (file.cases.into_iter().map(Entry::File).collect(), file.ptx, file.nvcc_flags)
         } else {
-            (warptally::__private::cases().into_iter().map(Entry::Rust).collect(), None, Vec::new())
+            (warptally::__private::cases().into_iter().map(|case| Entry::Rust(case.into())).collect(), None, Vec::new())
         };
-        Ok(Self { entries: select(entries, filters).map_err(Error::invalid)?, files, own_ptx, nvcc_flags })
+        Ok(Self {
+            all: entries.clone().into(),
+            entries: select(entries, filters).map_err(Error::invalid)?,
+            files,
+            own_ptx,
+            nvcc_flags,
+        })
     }
 
     pub fn names(&self) -> Vec<String> {
         self.entries.iter().map(Entry::name).collect()
     }
 
+    /// The same suite with only these of its cases.
+    pub fn only(&self, entries: Vec<Entry>) -> Self {
+        Self { entries, ..self.clone() }
+    }
+
     /// Gets the code.
     pub fn compile(self, home: &Home, source: &Source, device: &Device, purpose: Purpose) -> Result<Project> {
+        let chained = related(&self.all, &self.entries);
+        let mut own = BTreeMap::<OwnCode, BTreeSet<String>>::new();
+        let mut all_have_own = source.ptx.is_none();
+        for entry in self.entries.iter().chain(&chained).filter(|_| source.ptx.is_none()) {
+            match entry.own_code() {
+                // All of a file's PTX is decoded at once, whichever kernel is wanted.
+                Some(code) => {
+                    let kernel = if code.binary.is_some() { code.kernel } else { String::new() };
+                    own.entry(OwnCode { kernel, ..code }).or_default().insert(entry.name());
+                }
+                None => all_have_own = false,
+            }
+        }
         let named = source.ptx.as_ref().or(self.own_ptx.as_ref());
+        let has_cuda = named.into_iter().chain(own.keys().flat_map(|it| &it.ptx)).any(|path| case_file::is_cuda(path));
         let is_bundled = matches!(home, Home::Bundle { .. }) && source.cases.is_none() && source.ptx.is_none();
-        if !source.nvcc_flag.is_empty() && (is_bundled || !named.is_some_and(|path| case_file::is_cuda(path))) {
+        if !source.nvcc_flag.is_empty() && (is_bundled || !has_cuda) {
             return Err(Error::invalid("--nvcc-flag is for a .cu file, and none is compiled; name one with --ptx"));
         }
-        let (code, compiler) = match (named, home) {
+
+        let known_sm = OnceCell::new();
+        let sm = || known_sm.get_or_init(|| Target::new(device, purpose).map(|it| it.running_sm())).clone();
+        let read = |path: &Path| {
+            if !case_file::is_cuda(path) {
+                return code::read(path, &self.files.root, sm);
+            }
+            code::require_file(path)?;
+            let flags = [&self.nvcc_flags[..], &source.nvcc_flag].concat();
+            let mut ptx = cuda::compile(path, &flags, &self.files, device, purpose)?;
+            ptx.text = code::with_relative_sources(&ptx.text, &self.files.root);
+            code::of_ptx(ptx, &format!("{} (as PTX)", path.display()), warptally_build::ptxas_flags(&flags))
+        };
+        let mut own_code = BTreeMap::new();
+        let mut add = |code: Code, cases: Vec<&String>| {
+            let code = Rc::new(code);
+            own_code.extend(cases.into_iter().map(|case| (case.clone(), code.clone())));
+        };
+        let shared = match (named, home) {
             (_, Home::Bundle { .. }) if source.backend.is_some() => {
                 return Err(Error::invalid("a bundle's PTX is already compiled; give `--backend` to `bundle` instead"));
             }
             (_, Home::Bundle { root, manifest }) if is_bundled => {
-                (code::read_bundle(root, manifest)?, manifest.compiler.clone())
+                let is_wanted = |case: &String| own.values().any(|cases| cases.contains(case));
+                for part in manifest.own_code.iter().filter(|part| part.cases.iter().any(is_wanted)) {
+                    add(part.code.read(&root.join(&part.folder))?, part.cases.iter().collect());
+                }
+                own.clear();
+                Some(manifest.code.read(root)?)
             }
-            (Some(path), _) if case_file::is_cuda(path) => {
-                code::require_file(path)?;
-                let flags = [&self.nvcc_flags[..], &source.nvcc_flag].concat();
-                let mut ptx = cuda::compile(path, &flags, &self.files, device, purpose)?;
-                ptx.text = code::with_relative_sources(&ptx.text, &self.files.root);
-                code::of_ptx(ptx, &format!("{} (as PTX)", path.display()), warptally_build::ptxas_flags(&flags))?
-            }
-            (Some(path), _) => code::read(path, &self.files.root, || Ok(Target::new(device, purpose)?.running_sm()))?,
-            (None, _) => build_ptx(&self.files, source.backend)?,
+            _ if all_have_own => None,
+            (Some(path), _) => Some(read(path)?),
+            (None, _) => Some(build_ptx(&self.files, source.backend)?),
         };
-        Ok(Project { suite: Suite { entries: self.entries, code, compiler }, files: self.files })
+        if own.len() > 1 {
+            code::list_ahead(&Vec::from_iter(own.keys()), sm()?);
+        }
+        for (OwnCode { ptx, binary, kernel }, cases) in &own {
+            let code = match (binary, ptx) {
+                (Some(binary), _) => code::read_binary(binary, sm()?, Some(kernel), ptx.as_deref()),
+                (None, ptx) => read(ptx.as_ref().expect("it has one of the two")),
+            };
+            add(code?, cases.iter().collect());
+        }
+        let code = shared.map(Rc::new).unwrap_or_else(|| own_code[&self.entries[0].name()].clone());
+        Ok(Project { suite: Suite { entries: self.entries, chained, code, own_code }, files: self.files })
     }
 }
 
@@ -151,10 +212,15 @@ impl Selection {
         let all = Cases::find(home, &self.source, &[])?;
         // The inputs of the cases that the filter leaves out must not be written over either.
         let inputs = Vec::from_iter(all.entries.iter().flat_map(Entry::inputs).map(|input| all.files.root.join(input)));
+        let own_code =
+            all.entries.iter().filter_map(Entry::own_code).flat_map(|code| [code.ptx, code.binary]).flatten();
+        let inputs = Vec::from_iter(inputs.into_iter().chain(own_code));
         let cases = Cases { entries: select(all.entries, &self.filter).map_err(Error::invalid)?, ..all };
         if let Some(output) = output {
             let Cases { files, own_ptx, .. } = &cases;
-            let kept = [files.suite.clone(), files.baseline(), files.recordings_folder()].into_iter().chain(inputs);
+            let kept = [files.suite.clone(), files.baseline(), files.program(), files.recordings_folder()]
+                .into_iter()
+                .chain(inputs);
             let named = [own_ptx.clone(), self.source.ptx.clone(), self.device.device.as_ref().map(PathBuf::from)];
             output::protect(output, kept.chain(named.into_iter().flatten()))?;
         }
@@ -162,8 +228,7 @@ impl Selection {
     }
 }
 
-/// The code, and the compiler's name.
-fn build_ptx(files: &Files, compiler: Option<Compiler>) -> Result<(Code, String)> {
+fn build_ptx(files: &Files, compiler: Option<Compiler>) -> Result<Code> {
     let backend = if matches!(compiler, Some(Compiler::RustCuda)) { Backend::RustCuda } else { Backend::Rustc };
     let target_dir = std::env::var_os("CARGO_TARGET_DIR").map_or_else(|| files.root.join("target"), PathBuf::from);
     let copy = target_dir.join("warptally").join(files.suite.file_name().unwrap_or_default()).with_extension("ptx");

@@ -20,6 +20,19 @@ pub struct Case {
     pub allow: Vec<CheckId>,
     pub allowed_lines: Vec<AllowedLine>,
     pub budgets: Vec<Budget>,
+    pub after: Option<After>,
+}
+
+/// The case that another runs straight after, and the memory that they share.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct After {
+    pub case: String,
+    /// Buffers of the launch, each with the name of the earlier buffer whose memory it is.
+    pub shared: Vec<(usize, String)>,
+    /// Whether those are just the buffers' own names, which no earlier case need have.
+    pub is_by_name: bool,
+    /// The buffers that something outside the chain reads later.
+    pub read_later: Vec<usize>,
 }
 
 /// Allows the hazards of one kind that a line takes part in.
@@ -120,6 +133,9 @@ pub trait SourceCase: Send + Sync {
     fn bench(&self) -> &[(&str, i128)];
 
     fn omission(&self) -> Option<Omission<'_>>;
+
+    /// The name of the case that it runs straight after.
+    fn after(&self) -> Option<&str>;
 
     /// The source model of a launch that [`SourceCase::case`] made.
     fn executor<'a>(&self, launch: &'a Launch, memory: &'a Memory) -> Box<dyn Executor + 'a>;

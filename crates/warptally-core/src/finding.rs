@@ -39,6 +39,7 @@ pub mod id {
     pub const REPLAYS: &str = "replays";
     pub const L2_REREAD: &str = "l2-reread";
     pub const UNUSED_PREFETCH: &str = "unused-prefetch";
+    pub const FUSION: &str = "fusion";
 }
 
 /// What a finding asks of the reader. The most pressing sorts first.

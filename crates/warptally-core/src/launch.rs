@@ -135,6 +135,15 @@ impl Launch {
         (self.block.count() as usize).div_ceil(WARP_SIZE)
     }
 
+    /// The same launch among other `buffers`, of which its own are those at `indices`.
+    pub fn over(&self, buffers: &[Buffer], indices: &[usize]) -> Self {
+        let mut launch = Self { buffers: buffers.into(), ..self.clone() };
+        for arg in launch.args.iter_mut().chain(&mut launch.variables) {
+            arg.value.move_pointers(&|buffer, offset| (indices[buffer], offset));
+        }
+        launch
+    }
+
     /// The cache states from which it can start.
     pub fn cache_states(&self) -> impl Iterator<Item = CacheState> {
         let uploads = self.cache == CacheState::Uploaded || self.buffers.iter().any(|buffer| buffer.upload);

@@ -32,7 +32,7 @@ mod value;
 mod word;
 
 pub use byte_set::ByteSet;
-pub use case::{AllowedLine, Budget, Case, CheckFn, Omission, Quantity, Results, SourceCase};
+pub use case::{After, AllowedLine, Budget, Case, CheckFn, Omission, Quantity, Results, SourceCase};
 pub use check::CheckId;
 pub use cluster::{ClusterTraces, RANK_SHIFT};
 pub use copy_link::{Link, OtherHalf, OtherHalves};

@@ -75,6 +75,10 @@ pub enum Change {
     },
     /// Nothing lives in local memory.
     Registers,
+    /// One kernel does the work of this one and of the case before it.
+    Fuse {
+        with: String,
+    },
 }
 
 /// What a remedy's figures count.

@@ -78,6 +78,18 @@ impl Value {
         encoded
     }
 
+    /// Gives each pointer and tensor map the buffer and the offset that `to` makes of its own.
+    pub fn move_pointers(&mut self, to: &dyn Fn(usize, u64) -> (usize, u64)) {
+        match self {
+            Value::Pointer { buffer, offset } | Value::TensorMap { buffer, offset, .. } => {
+                (*buffer, *offset) = to(*buffer, *offset);
+            }
+            Value::Struct(fields) => fields.iter_mut().for_each(|field| field.value.move_pointers(to)),
+            Value::Aligned { value, .. } => value.move_pointers(to),
+            Value::Scalar { .. } | Value::Bytes(_) | Value::Array(_) => {}
+        }
+    }
+
     /// In bytes.
     pub fn size(&self) -> u64 {
         match self {

@@ -2,7 +2,7 @@
 
 use warptally_core::{Counter, Kind, Launch, Level, Profiler, Readings, Resources, Space, WARP_SIZE};
 use warptally_judge::{Comparison, Judgement, Status};
-use warptally_model::{Estimate, Prediction, Profile, Rerun};
+use warptally_model::{Estimate, History, Predecessors, Prediction, Profile, Rerun};
 
 /// The smallest and the largest L2 of any GPU.
 const ANY_L2: [f64; 2] = [(128 << 10) as f64, (132 << 20) as f64];
@@ -26,6 +26,8 @@ pub struct Evidence<'a> {
     pub rerun: Option<&'a dyn Rerun>,
     /// The name of a struct argument that every thread copies to its stack.
     pub copied_argument: Option<&'a str>,
+    /// The launches that it runs straight after.
+    pub predecessors: Option<&'a Predecessors>,
 }
 
 impl<'a> Evidence<'a> {
@@ -100,6 +102,11 @@ impl<'a> Evidence<'a> {
     pub(crate) fn buffer_name(&self, index: usize) -> String {
         let buffer = self.launch.and_then(|launch| launch.buffers.get(index));
         buffer.map_or_else(|| format!("buffer {index}"), |buffer| buffer.name.clone())
+    }
+
+    /// What the launches before this one did with a buffer's memory.
+    pub(crate) fn history(&self, buffer: usize) -> Option<&'a History> {
+        self.predecessors?.histories.get(self.prediction?.link.as_ref()?.allocations[buffer])
     }
 
     pub(crate) fn profiler(&self) -> Option<Profiler> {

@@ -10,10 +10,10 @@ mod html;
 mod speed;
 mod terminal;
 
-pub use content::{Explanation, Hazard, Sweep};
+pub use content::{Cost, Explanation, Hazard, Share, Sweep, WholeProgram};
 pub use evidence::Evidence;
 pub use findings::findings;
 pub use html::page;
 pub use speed::Throughputs;
-pub use terminal::text;
+pub use terminal::{program_text, text};
 use warptally_core::{Finding, Verdict, id, units};

@@ -3,7 +3,7 @@
 use anstyle::{AnsiColor, Style};
 
 use crate::content::{DRAIN, Table, TableRow, Tone, advice_label, folded_line};
-use crate::{Explanation, Finding, Hazard, Verdict};
+use crate::{Explanation, Finding, Hazard, Verdict, WholeProgram};
 
 const WIDTH: usize = 116;
 const STRONG: Style = Style::new().bold();
@@ -40,6 +40,12 @@ pub fn text(explanation: &Explanation) -> String {
         }
     }
     out
+}
+
+pub fn program_text(program: &WholeProgram) -> String {
+    let section = program.section();
+    let notes = section.paragraphs.iter().map(|text| paragraph(text, "  ", FAINT));
+    paragraph(&section.title, "", STRONG) + &table(&section.table) + "\n" + &String::from_iter(notes)
 }
 
 fn colour(verdict: Verdict) -> Style {

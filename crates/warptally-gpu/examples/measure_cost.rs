@@ -8,7 +8,7 @@ use std::process::Command;
 use std::time::Instant;
 
 use warptally_core::{Arg, Buffer, CacheState, Dim3, Fill, Launch, Placement, Scalar, Value};
-use warptally_gpu::{Image, Session, find_runner};
+use warptally_gpu::{Image, RUNNER, Session};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
@@ -18,7 +18,7 @@ const CASES: u32 = 5;
 
 fn main() -> Result<()> {
     let (ptx, launch) = (std::fs::read_to_string(PTX).map_err(|error| format!("{PTX}: {error}"))?, vec_add());
-    let runner = find_runner(&|step| eprintln!("{step}"))?;
+    let runner = RUNNER.find(&|step| eprintln!("{step}"))?;
     let start = Instant::now();
     let mut session = Session::open(&runner)?;
     // This program is also what ncu profiles: given a number, it only launches that often.

@@ -10,7 +10,7 @@ use std::error::Error;
 use std::io;
 
 use warptally_core::{Arg, Buffer, CacheState, Counter, Dim3, Fill, Launch, Placement, Scalar, Value};
-use warptally_gpu::{Image, Session, find_runner};
+use warptally_gpu::{Image, RUNNER, Session};
 
 const GLOBAL_BYTES: u64 = 2 << 20;
 
@@ -179,7 +179,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     metrics.sort_unstable();
     metrics.dedup();
 
-    let mut session = Session::open(&find_runner(&|step| eprintln!("{step}"))?)?;
+    let mut session = Session::open(&RUNNER.find(&|step| eprintln!("{step}"))?)?;
     println!("# Sectors, or wavefronts in shared memory: {}, driver {}", session.gpu().name, session.gpu().driver);
     let columns =
         kernels.iter().flat_map(|kernel| kernel.probes.iter().map(|probe| format!("\t{}.{}", probe.1, kernel.width)));

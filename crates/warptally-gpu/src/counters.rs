@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
-use warptally_core::{CacheState, Counter, Launch, Reading, Readings};
+use warptally_core::{CacheState, Counter, Reading, Readings, Resources};
 
+use crate::GpuError;
 use crate::link::DEFAULT_TIMEOUT;
 use crate::protocol::{CounterSet, Kernel, MemoryKind, Request};
-use crate::stage::Stage;
-use crate::{GpuError, Image};
+use crate::stage::{self, Stage};
 
 /// One set for every kernel: changing to another costs more than all the passes of this one.
 #[rustfmt::skip]
@@ -88,26 +88,33 @@ impl Counters {
     pub fn measure(
         &mut self,
         stage: &mut Stage,
-        image: Image,
-        launch: &Launch,
+        chain: &[stage::Step],
         extra: &[Counter],
         repeats: u32,
         limit: Duration,
     ) -> Result<Readings, GpuError> {
-        let kernel = stage.prepare(image, launch)?;
-        let uploads = stage.uploads(launch)?;
+        let (kernels, first) = (stage.prepare(chain)?, chain[0].1);
+        let uploads = stage.uploads(first)?;
+        let mut launches = Vec::new();
+        for (step, kernel) in kernels.iter().enumerate() {
+            launches.extend(stage.reuses_module(step).then_some(Step::SetVariables(step)));
+            launches.push(Step::Launch(kernel));
+        }
         // A fault or a hang shows here, away from the profiler, and the driver does its work for a first launch.
         stage.restore()?;
-        let resources = stage.launch(&kernel, limit)?;
+        let mut resources = None;
+        for step in &launches {
+            resources = take(stage, step, limit)?;
+        }
 
         let sweep = [Step::ResetPersisting, Step::Launch(&self.sweep)];
         let mut repeat = [&[Step::Restore][..], &sweep].concat();
-        match launch.cache {
+        match first.cache {
             CacheState::Cold => {}
-            CacheState::Warm => repeat.push(Step::Launch(&kernel)),
+            CacheState::Warm => repeat.push(Step::Launch(&kernels[0])),
             CacheState::Uploaded => repeat.extend(uploads.iter().map(Step::Upload)),
         }
-        repeat.push(Step::Launch(&kernel));
+        repeat.extend(launches);
         repeat.extend(sweep);
 
         let set = schedule(&mut self.sets, stage, &[&COUNTERS, extra].concat())?;
@@ -120,7 +127,7 @@ impl Counters {
                 runs.extend(until.last().map(|during| self.with_drain(during.clone(), after)));
             }
         }
-        Ok(Readings { repeats, resources: Some(resources), ..summarise(runs) })
+        Ok(Readings { repeats, resources, ..summarise(runs) })
     }
 
     /// Counts launches one after another, as they find the caches.
@@ -140,7 +147,7 @@ impl Counters {
         let launches = |step: &Step| match step {
             Step::Restore => stage.restoring_launches(),
             Step::ResetPersisting => self.reset_launches,
-            Step::Upload(_) => 0,
+            Step::Upload(_) | Step::SetVariables(_) => 0,
             Step::Launch(_) => 1,
         };
         steps.iter().map(launches).sum()
@@ -197,7 +204,21 @@ enum Step<'a> {
     /// Lines marked `evict_last` would outlast a sweep.
     ResetPersisting,
     Upload(&'a Request),
+    /// Of this launch of the chain.
+    SetVariables(usize),
     Launch(&'a Kernel),
+}
+
+/// A launch gives what its kernel uses.
+fn take(stage: &mut Stage, step: &Step, limit: Duration) -> Result<Option<Resources>, GpuError> {
+    match *step {
+        Step::Restore => stage.restore()?,
+        Step::ResetPersisting => stage.link.tell(&Request::ResetPersisting)?,
+        Step::Upload(copy) => stage.link.tell(copy)?,
+        Step::SetVariables(step) => stage.set_variables(step)?,
+        Step::Launch(kernel) => return stage.launch(kernel, limit).map(Some),
+    }
+    Ok(None)
 }
 
 /// Takes `steps` once for each pass that the set needs, and gives the counts of each launch among them.
@@ -212,12 +233,7 @@ fn collect(
     for _ in 0..MAX_PASSES {
         stage.link.tell(&Request::Start)?;
         for step in steps {
-            match step {
-                Step::Restore => stage.restore(),
-                Step::ResetPersisting => stage.link.tell(&Request::ResetPersisting),
-                Step::Upload(copy) => stage.link.tell(copy),
-                Step::Launch(kernel) => stage.launch(kernel, limit.saturating_mul(PATCHED_SLOWDOWN)).map(drop),
-            }?;
+            take(stage, step, limit.saturating_mul(PATCHED_SLOWDOWN))?;
         }
         if stage.link.ask(&Request::Stop)? {
             let launches: Vec<Vec<Option<f64>>> = stage.link.ask(&Request::Finish)?;

@@ -5,7 +5,7 @@ use std::process::Command;
 use serde::Serialize;
 
 use crate::environment::is_wsl;
-use crate::{GpuError, Session, driver_present, find_runner};
+use crate::{GpuError, RUNNER, Session, driver_present};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Check {
@@ -49,7 +49,7 @@ impl Check {
 /// Tries the driver, CUPTI and the counters for real, building the runner if there is a driver and no runner yet.
 pub fn doctor(progress: &dyn Fn(&str)) -> Vec<Check> {
     let session = match driver_present() {
-        true => find_runner(progress).and_then(|runner| Session::open(&runner)),
+        true => RUNNER.find(progress).map_err(GpuError::from).and_then(|runner| Session::open(&runner)),
         false => Err(GpuError::NoDriver("libcuda.so.1 cannot be loaded".to_owned())),
     };
     match session {

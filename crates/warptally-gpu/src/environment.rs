@@ -19,7 +19,7 @@ pub(crate) fn is_wsl() -> bool {
 }
 
 /// The libraries for the runner to try, in order. A bare name is left to the system's loader.
-pub(crate) fn cupti_candidates(runner: &Path) -> Vec<PathBuf> {
+pub fn cupti_candidates(runner: &Path) -> Vec<PathBuf> {
     if let Some(chosen) = env::var_os("WARPTALLY_CUPTI").filter(|path| !path.is_empty()) {
         return vec![chosen.into()];
     }

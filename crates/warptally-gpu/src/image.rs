@@ -1,8 +1,5 @@
 //! A module's code, as the driver is given it.
 
-use object::read::elf::ElfFile64;
-use object::{LittleEndian, Object, ObjectSection, ObjectSymbol};
-
 use crate::GpuError;
 
 /// Where a cubin has the variables in global memory, without and with a first value.
@@ -28,15 +25,6 @@ impl<'a> Image<'a> {
 /// The names of a cubin's variables in global memory. The driver is not told a cubin's length, so this also refuses one
 /// that is cut short.
 pub(crate) fn cubin_variables(cubin: &[u8]) -> Result<Vec<&str>, GpuError> {
-    let read = || {
-        let file = ElfFile64::<LittleEndian>::parse(cubin)?;
-        let mut names = Vec::new();
-        for section in file.sections().filter(|it| it.name().is_ok_and(|name| GLOBAL_SECTIONS.contains(&name))) {
-            for symbol in file.symbols().filter(|it| it.section_index() == Some(section.index()) && it.size() > 0) {
-                names.push(symbol.name()?);
-            }
-        }
-        Ok(names)
-    };
-    read().map_err(|error: object::Error| GpuError::CubinRefused(format!("it is damaged: {error}")))
+    warptally_build::cubin_variables(cubin, &GLOBAL_SECTIONS)
+        .map_err(|error| GpuError::CubinRefused(format!("it is damaged: {error}")))
 }

@@ -18,8 +18,9 @@ mod tensor_maps;
 mod variables;
 
 pub use doctor::{Check, Status, doctor};
-pub use environment::driver_present;
+pub use environment::{cupti_candidates, driver_present};
 pub use error::GpuError;
 pub use image::Image;
-pub use runner::{RUNNER_NAME, build_runner, find_runner};
+pub use runner::RUNNER;
 pub use session::Session;
+pub use stage::Step;

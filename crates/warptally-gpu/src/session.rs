@@ -11,7 +11,7 @@ use crate::counters::Counters;
 use crate::environment::cupti_candidates;
 use crate::link::Link;
 use crate::protocol::{Device, Request};
-use crate::stage::Stage;
+use crate::stage::{Stage, Step};
 use crate::{GpuError, Image};
 
 /// The first GPU that `CUDA_VISIBLE_DEVICES` leaves. After any error the session can be used for the next case.
@@ -78,10 +78,10 @@ impl Session {
     /// Launches once from freshly filled buffers, and gives the bytes of those whose indices are `wanted`.
     pub fn run(&mut self, image: Image, launch: &Launch, wanted: &[usize]) -> Result<Vec<Vec<u8>>, GpuError> {
         let limit = self.time_limit;
-        self.attempt_with(image, |Live { stage, .. }| {
-            let kernel = stage.prepare(image, launch)?;
+        self.attempt_with(&[image], |Live { stage, .. }| {
+            let kernels = stage.prepare(&[(image, launch)])?;
             stage.restore()?;
-            stage.launch(&kernel, limit)?;
+            stage.launch(&kernels[0], limit)?;
             wanted.iter().map(|&buffer| stage.read(buffer)).collect()
         })
     }
@@ -89,21 +89,16 @@ impl Session {
     /// Reads every counter that the model predicts and the GPU has, but for [`Counter::ON_DEMAND`], and also the duration
     /// and those of floating-point instructions. Each is read `repeats` times; 0 is taken as 1.
     pub fn measure(&mut self, image: Image, launch: &Launch, repeats: u32) -> Result<Readings, GpuError> {
-        self.measure_with(image, launch, &[], repeats)
+        self.measure_with(&[(image, launch)], &[], repeats)
     }
 
-    /// Like [`Session::measure`], and reads those of the `extra` counters that the GPU has.
-    pub fn measure_with(
-        &mut self,
-        image: Image,
-        launch: &Launch,
-        extra: &[Counter],
-        repeats: u32,
-    ) -> Result<Readings, GpuError> {
+    /// Like [`Session::measure`] for the last of some launches, which run in order over the same buffers from the first
+    /// one's cache state. It also reads those of the `extra` counters that the GPU has.
+    pub fn measure_with(&mut self, steps: &[Step], extra: &[Counter], repeats: u32) -> Result<Readings, GpuError> {
         let (limit, l2_bytes) = (self.time_limit, self.gpu.l2_bytes);
-        self.attempt_with(image, |live| {
+        self.attempt_with(&Vec::from_iter(steps.iter().map(|step| step.0)), |live| {
             let (stage, counters) = live.with_counters(l2_bytes)?;
-            counters.measure(stage, image, launch, extra, repeats.max(1), limit)
+            counters.measure(stage, steps, extra, repeats.max(1), limit)
         })
     }
 
@@ -120,9 +115,9 @@ impl Session {
             return Ok(Vec::new());
         }
         let (limit, l2_bytes) = (self.time_limit, self.gpu.l2_bytes);
-        self.attempt_with(image, |live| {
+        self.attempt_with(&[image], |live| {
             let (stage, counters) = live.with_counters(l2_bytes)?;
-            let kernels = launches.iter().map(|launch| stage.prepare(image, launch)).collect::<Result<Vec<_>, _>>()?;
+            let kernels = stage.prepare(&Vec::from_iter(launches.iter().map(|launch| (image, launch))))?;
             counters.count_each(stage, &kernels, wanted, limit)
         })
     }
@@ -133,14 +128,12 @@ impl Session {
         self.attempt(|live| live.with_counters(l2_bytes).map(drop))
     }
 
-    /// Each module gets a runner of its own. After a dozen were unloaded from one, CUPTI 13.0 crashed, or gave 0 for the
-    /// counters that it patches into the code.
     fn attempt_with<T>(
         &mut self,
-        image: Image,
+        images: &[Image],
         work: impl FnOnce(&mut Live) -> Result<T, GpuError>,
     ) -> Result<T, GpuError> {
-        self.live.take_if(|live| !live.stage.takes(image));
+        self.live.take_if(|live| !live.stage.takes(images));
         self.attempt(work)
     }
 

@@ -3,7 +3,7 @@
 use std::io::{self, Read, Write};
 use std::time::Duration;
 
-use warptally_core::{Buffer, CacheState, Dim3, Fill, Launch, Placement, Resources};
+use warptally_core::{Buffer, CacheState, Dim3, Fill, Launch, LaunchError, Placement, Resources};
 
 use crate::fill::{self, Recipe};
 use crate::image::{Image, cubin_variables};
@@ -15,15 +15,21 @@ use crate::{GpuError, tensor_maps};
 /// Bytes of a buffer that are made at a time; a multiple of every element's size.
 const CHUNK: u64 = 1 << 20;
 
+/// A runner unloads no module, as CUPTI 13.0 crashed after a dozen were. Past so many, another runner takes over.
+const MAX_MODULES: usize = 64;
+
+/// One launch of a chain, with its code.
+pub type Step<'a> = (Image<'a>, &'a Launch);
+
 pub(crate) struct Stage {
     pub link: Link,
-    module: Option<Module>,
+    modules: Vec<Module>,
     /// That of [`fill::PTX`], once it is needed.
     filler: Option<Id>,
     /// In the order of the launch's buffers.
     buffers: Vec<Resident>,
-    /// Those that the launch sets.
-    variables: Variables,
+    /// For each prepared launch, its module and the variables that it sets.
+    steps: Vec<(usize, Variables)>,
 }
 
 struct Module {
@@ -46,52 +52,83 @@ struct Resident {
 
 impl Stage {
     pub fn new(link: Link) -> Self {
-        Self { link, module: None, filler: None, buffers: Vec::new(), variables: Variables::default() }
+        Self { link, modules: Vec::new(), filler: None, buffers: Vec::new(), steps: Vec::new() }
     }
 
-    /// Whether it has no module yet, or this one.
-    pub fn takes(&self, image: Image) -> bool {
-        self.module.as_ref().is_none_or(|module| module.image == image.bytes())
+    /// Whether it has room for these modules.
+    pub fn takes(&self, images: &[Image]) -> bool {
+        let new = images.iter().filter(|image| self.modules.iter().all(|module| module.image != image.bytes())).count();
+        new == 0 || self.modules.is_empty() || self.modules.len() + new <= MAX_MODULES
     }
 
-    /// Keeps what the previous launch has in common with this one. Buffers hold anything until [`Stage::restore`].
-    pub fn prepare(&mut self, image: Image, launch: &Launch) -> Result<Kernel, GpuError> {
-        launch.validate().map_err(|error| GpuError::LaunchRefused(error.to_string()))?;
-        self.variables.undo(&mut self.link)?;
-        let module = self.load(image, &launch.kernel)?;
-        self.place(&launch.buffers)?;
-        if !launch.variables.is_empty() {
-            self.restore()?;
+    /// Keeps what the previous launches have in common with these, which must all have the same buffers. Those hold
+    /// anything until [`Stage::restore`].
+    pub fn prepare(&mut self, steps: &[Step]) -> Result<Vec<Kernel>, GpuError> {
+        let invalid = |error: LaunchError| GpuError::LaunchRefused(error.to_string());
+        steps.iter().try_for_each(|(_, launch)| launch.validate()).map_err(invalid)?;
+        for (_, mut variables) in std::mem::take(&mut self.steps) {
+            variables.undo(&mut self.link)?;
         }
-        let address_of = |index: usize| self.buffers[index].working.address;
-        self.variables.send(&mut self.link, module, launch, &address_of)?;
-        let args = launch.args.iter().map(|arg| tensor_maps::encode(&mut self.link, arg, &address_of));
-        let triple = |Dim3 { x, y, z }| [x, y, z];
-        Ok(Kernel {
-            module,
-            name: launch.kernel.clone(),
-            grid: triple(launch.grid),
-            block: triple(launch.block),
-            dynamic_shared: launch.dynamic_shared,
-            cluster: launch.grouping.cluster.map(triple),
-            cooperative: launch.grouping.is_cooperative,
-            args: args.collect::<Result<_, _>>()?,
-        })
+        let modules =
+            steps.iter().map(|(image, launch)| self.load(*image, &launch.kernel)).collect::<Result<Vec<_>, _>>()?;
+        self.place(&steps[0].1.buffers)?;
+        let mut kernels = Vec::new();
+        for (&(_, launch), index) in steps.iter().zip(modules) {
+            if !launch.variables.is_empty() {
+                self.restore_module(index)?;
+            }
+            let (module, mut variables) = (self.modules[index].id, Variables::default());
+            let address_of = |index: usize| self.buffers[index].working.address;
+            variables.send(&mut self.link, module, launch, &address_of)?;
+            self.steps.push((index, variables));
+            let args = launch.args.iter().map(|arg| tensor_maps::encode(&mut self.link, arg, &address_of));
+            let triple = |Dim3 { x, y, z }| [x, y, z];
+            kernels.push(Kernel {
+                module,
+                name: launch.kernel.clone(),
+                grid: triple(launch.grid),
+                block: triple(launch.block),
+                dynamic_shared: launch.dynamic_shared,
+                cluster: launch.grouping.cluster.map(triple),
+                cooperative: launch.grouping.is_cooperative,
+                args: args.collect::<Result<_, _>>()?,
+            });
+        }
+        Ok(kernels)
     }
 
     /// Gives every buffer and variable its first contents. On the device that takes under 1 ms for 1 GiB, which is less
     /// than finding out which have changed.
     pub fn restore(&mut self) -> Result<(), GpuError> {
-        let variables = self.module.iter().flat_map(|module| &module.variables).map(|&(to, from)| (to, Some(from)));
-        let copied = self.buffers.iter().filter(|resident| resident.fill.is_none());
-        for (to, from) in copied.map(|resident| (resident.working, resident.original)).chain(variables) {
-            let copy = |from: Memory| Request::Copy { to: to.id, from: from.id };
-            self.link.tell(&from.map_or(Request::Zero { memory: to.id }, copy))?;
+        for Resident { working, original, .. } in self.buffers.iter().filter(|resident| resident.fill.is_none()) {
+            let copy = |from: Memory| Request::Copy { to: working.id, from: from.id };
+            self.link.tell(&original.map_or(Request::Zero { memory: working.id }, copy))?;
         }
         for fill in self.buffers.iter().flat_map(|resident| &resident.fill) {
             self.link.ask_within::<Usage>(Some(DEFAULT_TIMEOUT), &Request::Launch(fill.clone()))?;
         }
-        self.variables.apply(&mut self.link)
+        (0..self.steps.len())
+            .try_for_each(|step| if self.reuses_module(step) { Ok(()) } else { self.set_variables(step) })
+    }
+
+    /// Whether an earlier step has the same module, so that the variables have to be set again before this one.
+    pub fn reuses_module(&self, step: usize) -> bool {
+        self.steps[..step].iter().any(|(module, _)| *module == self.steps[step].0)
+    }
+
+    /// Gives the variables of a step's module their first values, and then those of its launch.
+    pub fn set_variables(&mut self, step: usize) -> Result<(), GpuError> {
+        let module = self.steps[step].0;
+        for (_, others) in self.steps.iter().filter(|(other, _)| *other == module) {
+            others.withdraw(&mut self.link)?;
+        }
+        self.restore_module(module)?;
+        self.steps[step].1.apply(&mut self.link)
+    }
+
+    fn restore_module(&mut self, index: usize) -> Result<(), GpuError> {
+        let mut variables = self.modules[index].variables.iter();
+        variables.try_for_each(|(to, from)| self.link.tell(&Request::Copy { to: to.id, from: from.id }))
     }
 
     /// How many kernels [`Stage::restore`] launches.
@@ -135,10 +172,10 @@ impl Stage {
         self.link.ask(&Request::Allocate { bytes, place })
     }
 
-    fn load(&mut self, image: Image, kernel: &str) -> Result<Id, GpuError> {
-        if let Some(module) = &self.module {
-            assert!(self.takes(image), "a stage has one module");
-            return Ok(module.id);
+    /// Gives the module's index.
+    fn load(&mut self, image: Image, kernel: &str) -> Result<usize, GpuError> {
+        if let Some(index) = self.modules.iter().position(|module| module.image == image.bytes()) {
+            return Ok(index);
         }
         let (names, id) = match image {
             Image::Ptx(ptx) => {
@@ -153,7 +190,8 @@ impl Stage {
                 variables.push((variable, self.duplicate(variable, MemoryKind::Device)?));
             }
         }
-        Ok(self.module.insert(Module { id, image: image.bytes().to_vec(), variables }).id)
+        self.modules.push(Module { id, image: image.bytes().to_vec(), variables });
+        Ok(self.modules.len() - 1)
     }
 
     fn load_cubin(&mut self, cubin: &[u8], kernel: &str) -> Result<Id, GpuError> {

@@ -50,10 +50,15 @@ impl Variables {
         self.0.iter().try_for_each(|it| link.tell(&Request::Copy { to: it.variable.id, from: it.value.id }))
     }
 
+    /// Gives each variable the value that it had before.
+    pub fn withdraw(&self, link: &mut Link) -> Result<(), GpuError> {
+        self.0.iter().try_for_each(|it| link.tell(&Request::Copy { to: it.variable.id, from: it.before.id }))
+    }
+
     /// Leaves the module as [`Variables::send`] found it.
     pub fn undo(&mut self, link: &mut Link) -> Result<(), GpuError> {
+        self.withdraw(link)?;
         for Setting { variable, before, value } in self.0.drain(..) {
-            link.tell(&Request::Copy { to: variable.id, from: before.id })?;
             [variable, before, value].iter().try_for_each(|memory| link.tell(&Request::Free { memory: memory.id }))?;
         }
         Ok(())

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use warptally_core::{Buffer, CacheState, Counter, Fill, Launch, Placement, Real, Scalar};
-use warptally_gpu::{GpuError, Image, Session, Status, doctor, find_runner};
+use warptally_gpu::{GpuError, Image, RUNNER, Session, Status, doctor};
 
 use crate::launches::{SM_80_CUBIN, SM_90_CUBIN, buffer, launch, words};
 
@@ -11,7 +11,7 @@ const TEXT: &str = include_str!("on_gpu.ptx");
 const PTX: Image = Image::Ptx(TEXT);
 
 fn open() -> Session {
-    Session::open(&find_runner(&|_| {}).unwrap()).unwrap()
+    Session::open(&RUNNER.find(&|_| {}).unwrap()).unwrap()
 }
 
 fn increment() -> Launch {

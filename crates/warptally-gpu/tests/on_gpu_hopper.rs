@@ -1,14 +1,14 @@
 //! Tensor maps, clusters and cooperative launches. These need compute capability 9.0, and run with those of `on_gpu`.
 
 use warptally_core::{Dim3, Fill, Grouping, Launch, TensorMap};
-use warptally_gpu::{GpuError, Image, Session, find_runner};
+use warptally_gpu::{GpuError, Image, RUNNER, Session};
 
 use crate::launches::{buffer, launch, map_argument, tensor_map, words};
 
 const PTX: Image = Image::Ptx(include_str!("hopper.ptx"));
 
 fn open() -> Option<Session> {
-    Some(Session::open(&find_runner(&|_| {}).unwrap()).unwrap()).filter(|session| session.gpu().sm >= 90)
+    Some(Session::open(&RUNNER.find(&|_| {}).unwrap()).unwrap()).filter(|session| session.gpu().sm >= 90)
 }
 
 fn maps() -> Vec<TensorMap> {

@@ -123,7 +123,7 @@ fn a_measurement_has_medians_and_the_drain_and_no_counter_that_was_not_given() {
 fn extra_counters_are_read_for_their_own_measurement_alone() {
     let (_mock, mut session) = open("");
     for extra in [&Counter::ON_DEMAND[..], &[], &Counter::ON_DEMAND] {
-        let readings = session.measure_with(PTX, &increment(), extra, 1).unwrap();
+        let readings = session.measure_with(&[(PTX, &increment())], extra, 1).unwrap();
         assert_eq!(Vec::from_iter(Counter::ON_DEMAND.into_iter().filter(|&it| readings.get(it).is_some())), extra);
         assert_eq!(readings.value(Counter::DramReadBytes), Some(7.0));
     }

@@ -48,6 +48,8 @@ pub struct Case {
     pub bench: Vec<(Ident, Expr)>,
     /// A variant of `Omission`, and the reason.
     pub omission: Option<(Ident, LitStr)>,
+    /// The case that it runs straight after, as `kernel/case`.
+    pub after: Option<LitStr>,
 }
 
 impl Case {
@@ -95,6 +97,7 @@ impl Case {
             allowed_lines: Vec::new(),
             bench: Vec::new(),
             omission: None,
+            after: None,
         }
     }
 
@@ -160,6 +163,10 @@ impl Case {
                 }
                 // A parameter of the same name comes first.
                 None if key == "slow" || key == "skip" => self.parse_omission(key, value)?,
+                None if key == "after" => {
+                    let form = |_| Error::new_spanned(&value, "name a case, as in `after = \"vec_add/large\"`");
+                    self.after = Some(syn::parse2(value.to_token_stream()).map_err(form)?);
+                }
                 None => {
                     let params = kernel.values().chain(kernel.globals()).map(|param| &param.name);
                     let names = params.chain(kernel.generic_names()).map(Ident::to_string);
@@ -196,6 +203,12 @@ impl Case {
             if own.is_none() && given.is_none() {
                 return problem(format!("this case has no {what}; add `{what} = …` here or to `#[kernel]`"));
             }
+        }
+        if let Some(cache) = self.cache.as_ref().filter(|_| self.after.is_some()) {
+            return Err(Error::new(
+                cache.span(),
+                "L2 holds what the case before left there; remove `cache` or `after`",
+            ));
         }
         match self.tolerance.as_ref().or(self.absolute_tolerance.as_ref()) {
             Some(tolerance) if self.check.is_some() => Err(Error::new_spanned(

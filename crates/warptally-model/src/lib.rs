@@ -4,6 +4,7 @@
 
 mod cache;
 pub mod calibration;
+mod chain;
 mod count;
 mod doubt;
 mod extrapolate;
@@ -28,6 +29,8 @@ mod survey;
 mod sweep;
 mod synthesis;
 
+pub use cache::L2Contents;
+pub use chain::{EarlierWrites, History, Link, Predecessors};
 pub use doubt::{Bound, Doubt, Doubts};
 pub use local::LocalMemory;
 pub use occupancy::{DoesNotFit, Occupancy, SCHEDULERS};

@@ -1,10 +1,11 @@
 //! The model's entry point: surveys a launch, and assembles the figures.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use warptally_core::{Counter, Executor, Fault, Kind, Launch, Level, Placement, Resources, SECTOR_BYTES, Space};
 
-use crate::cache::{self, Demand, Traffic};
+use crate::cache::{self, Accounts, Demand, Traffic};
 use crate::count::{RowTally, SiteRow, Worst};
 use crate::doubt::doubts;
 use crate::extrapolate::{self, Totals};
@@ -14,7 +15,8 @@ use crate::request::Count;
 use crate::span::Span;
 use crate::survey::{MAX_ORDERED, survey};
 use crate::{
-    BufferTraffic, Coverage, Estimate, Example, LocalMemory, Occupancy, Plan, Prediction, Profile, SiteTraffic, Unsure,
+    BufferTraffic, Coverage, Estimate, Example, Link, LocalMemory, Occupancy, Plan, Prediction, Profile, SiteTraffic,
+    Unsure,
 };
 
 /// The share by which an extrapolated footprint may be off.
@@ -44,6 +46,8 @@ pub struct Options {
     pub keeps_order: bool,
     /// The largest launch that is run whole: its warp instructions plus the cache lines that its requests touch.
     pub work_limit: u64,
+    /// Its place in a chain, if it is in one.
+    pub link: Option<Link>,
 }
 
 impl Default for Options {
@@ -56,6 +60,7 @@ impl Default for Options {
             follow: None,
             keeps_order: false,
             work_limit: 64_000_000,
+            link: None,
         }
     }
 }
@@ -85,12 +90,12 @@ pub fn predict(
     let doubts = doubts(executor, launch, &totals, survey.local);
     totals.rows.retain(|row, _| row.op.space != Space::Local || survey.local.exists());
 
-    let mut traffic = vec![Traffic::default(); launch.buffers.len() + 1];
+    let mut accounts = Accounts { traffic: vec![Traffic::default(); launch.buffers.len() + 1], ..Accounts::default() };
     if let Some((sample, sampled)) = &survey.sample {
         let cached = totals.rows.iter().filter(|(row, _)| row.op.space.is_cached());
         let unseen = |units: Span| units.widened(totals.unseen * units.expected, totals.unseen * units.expected);
         let is_whole = survey.plan.head == launch.grid.count();
-        traffic = cache::traffic(&Demand {
+        accounts = cache::traffic(&Demand {
             launch,
             profile,
             occupancies: &occupancies,
@@ -103,13 +108,15 @@ pub fn predict(
             needed: &needed,
             needed_error: if is_whole { 0.0 } else { NEEDED_ERROR + totals.unseen + survey.excess },
             is_partly_ordered: survey.is_partly_ordered,
+            link: options.link.as_ref(),
         });
         let resent = totals.rows.values().map(|total| {
             total.units() * (total.cost[Count::ResentSectors] as f64 / total.cost[Count::Units].max(1) as f64)
         });
         let bypassing = totals.unread_sectors + counters[&Counter::RemoteSharedSectors].into() + resent.sum();
-        counters.extend(cache_counters(&traffic, bypassing * SECTOR_BYTES as f64, launch, profile));
+        counters.extend(cache_counters(&accounts.traffic, bypassing * SECTOR_BYTES as f64, launch, profile));
     }
+    let Accounts { traffic, earlier, l2_after } = accounts;
 
     let unsure = |needed: &Needed| Unsure { fewer: needed.fewer as u64, unexplained: needed.unexplained as u64 };
     let buffers = needed.iter().zip(&traffic).map(|(needed, traffic)| BufferTraffic {
@@ -137,6 +144,9 @@ pub fn predict(
         instructions: totals.instructions,
         sites: sites(executor, launch, &totals, &traffic),
         buffers: buffers.collect(),
+        link: options.link.clone(),
+        earlier,
+        l2_after: l2_after.map(Arc::new),
         flops: totals.flops,
         coverage: Coverage {
             blocks_run,

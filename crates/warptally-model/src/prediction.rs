@@ -1,11 +1,12 @@
 //! What the model says of one launch.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use warptally_core::{Counter, Dim3, Flops, Op, Resources, Site, WARP_SIZE};
 
-use crate::{Doubts, LocalMemory, Occupancy, Plan, Replayed};
+use crate::{Doubts, EarlierWrites, L2Contents, Link, LocalMemory, Occupancy, Plan, Replayed};
 
 /// An expected value and the range in which a measurement must lie. An exact count has all three equal.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,6 +41,11 @@ pub struct Prediction {
     pub sites: Vec<SiteTraffic>,
     /// One entry for each of the launch's buffers, in their order.
     pub buffers: Vec<BufferTraffic>,
+    /// Its place in a chain, if it is in one.
+    pub link: Option<Link>,
+    pub earlier: Vec<EarlierWrites>,
+    /// What it leaves in L2, if another launch follows.
+    pub l2_after: Option<Arc<L2Contents>>,
     pub flops: Flops,
     pub coverage: Coverage,
     pub plan: Plan,

@@ -32,7 +32,7 @@ type Outcome<T> = Result<T, Box<dyn Error>>;
 fn main() -> Outcome<()> {
     let filter = std::env::args().skip(1).find(|argument| !argument.starts_with('-')).unwrap_or_default();
     let file = case_file::load(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../testdata/ground-truth/cases.toml"))?;
-    let text = std::fs::read_to_string(&file.ptx)?;
+    let text = std::fs::read_to_string(file.ptx.as_ref().ok_or("no ptx")?)?;
     let (module, seconds) = timed(|| Module::parse(&text, "kernels.ptx"));
     println!("parsing: {:.0} MB/s\n", text.len() as f64 / seconds / 1e6);
     let module = module?;

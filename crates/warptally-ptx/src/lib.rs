@@ -22,8 +22,10 @@ mod syntax;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 pub use analysis::{BoundsProof, Nondeterminism};
+pub use bind::inputs::{ByteUse, Inputs, Interface, ParameterInfo, VariableInfo};
 pub use error::{BindError, KernelError, ParseError};
 pub use limits::UNSKIPPED_WORK;
+pub use names::readable as readable_name;
 use warptally_core::{Executor, Kind, Launch, Memory, Resources, Site, SiteId, Space, Suspicion};
 
 /// A PTX file.
@@ -176,6 +178,16 @@ impl Kernel {
         let targets = bind::Bound::new(self, launch, &memory, Purpose::Traffic)?.targets;
         let objects = analysis::influenced(&self.program, &self.flow, &targets, source);
         Ok((0..launch.buffers.len()).map(|buffer| objects & analysis::Targets::buffer(buffer) != 0).collect())
+    }
+
+    pub fn interface(&self) -> Interface {
+        Interface::of(&self.program)
+    }
+
+    /// What it reads of a launch's arguments and buffers, and what of that steers it.
+    pub fn inputs(&self, launch: &Launch) -> Result<Inputs, BindError> {
+        let (memory, omits) = (Memory::new(&launch.buffers), bind::Bound::can_omit_products(self, launch)?);
+        Ok(bind::Bound::with_omissions(self, launch, &memory, Purpose::Traffic, omits)?.inputs())
     }
 
     /// For each of the launch's buffers, whether a store or an atomic can reach it.

@@ -27,7 +27,7 @@ impl Suite {
 
     pub fn of_file(path: &str) -> Self {
         let file = case_file::load(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../testdata").join(path)).unwrap();
-        let ptx = std::fs::read_to_string(&file.ptx).unwrap();
+        let ptx = std::fs::read_to_string(file.ptx.as_ref().unwrap()).unwrap();
         let cases = file.cases.iter().map(|case| (case.name().to_string(), case.case(&[]).unwrap().launch)).collect();
         Self { module: Module::parse(&ptx, "kernels.ptx").unwrap(), ptx, cases }
     }

@@ -7,7 +7,7 @@ use std::error::Error;
 
 use warptally_cases::{Entry, case_file};
 use warptally_core::{Counter, Launch};
-use warptally_gpu::{Image, Session, find_runner};
+use warptally_gpu::{Image, RUNNER, Session};
 use warptally_ptx::Module;
 
 const BATCH: usize = 128;
@@ -25,9 +25,9 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut args = std::env::args().skip(1);
     let file = case_file::load(args.next().ok_or("usage: record CASES [REPEATS] [FILTER]")?)?;
     let (repeats, filter) = (args.next().map_or(Ok(3), |text| text.parse())?, args.next().unwrap_or_default());
-    let ptx = std::fs::read_to_string(&file.ptx)?;
+    let ptx = std::fs::read_to_string(file.ptx.ok_or("the case file has no `ptx`")?)?;
     let module = Module::parse(&ptx, "the PTX")?;
-    let mut session = Session::open(&find_runner(&|step| eprintln!("{step}"))?)?;
+    let mut session = Session::open(&RUNNER.find(&|step| eprintln!("{step}"))?)?;
     let mut csv = csv::Writer::from_writer(std::io::stdout());
     csv.write_record(["case", "metric", "median", "min", "max"])?;
     let (mut names, mut launches) = (Vec::new(), Vec::<Launch>::new());
@@ -49,7 +49,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         return Ok(());
     }
     for (name, launch) in names.iter().zip(&launches) {
-        for (metric, it) in session.measure_with(Image::Ptx(&ptx), launch, &Counter::ON_DEMAND, repeats)?.by_name {
+        for (metric, it) in session.measure_with(&[(Image::Ptx(&ptx), launch)], &Counter::ON_DEMAND, repeats)?.by_name {
             csv.write_record([name, &metric, &it.value.to_string(), &it.min.to_string(), &it.max.to_string()])?;
         }
         csv.flush()?;

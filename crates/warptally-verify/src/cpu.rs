@@ -4,13 +4,14 @@ use std::rc::Rc;
 
 use warptally_cases::{Entry, Suite};
 use warptally_core::{Buffer, CacheState, Case, CheckId, Finding, Launch, Memory, Resources, Results, units};
-use warptally_gpu::{GpuError, Image};
+use warptally_gpu::{GpuError, Image, Step};
 use warptally_hazards::Hazard;
-use warptally_model::{Options, Prediction, Profile};
+use warptally_model::{Link, Options, Prediction, Profile};
 use warptally_ptx::{Kernel, Purpose};
 
+use crate::chain::{self, Chain, LastChain};
 use crate::compiled;
-use crate::decoded::Decoded;
+use crate::decoded::{self, Decoded};
 use crate::executable::Executable;
 use crate::outputs::Outputs;
 use crate::report::{Check, Outcome};
@@ -24,16 +25,18 @@ const OUTPUT_BYTES: u64 = 16 << 30;
 /// The work limit of a case that allows sampling.
 const SAMPLED_WORK: u64 = 1 << 22;
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Default)]
 pub struct Request<'a> {
     pub depth: Depth,
     /// Run every block.
     pub exact: bool,
-    /// Instead of the case's own.
+    /// Instead of the case's own, and of what a case before it leaves in L2.
     pub cache: Option<CacheState>,
     /// The compute capability, times ten, whose machine code is run, if that is not the profile's.
     pub sm: Option<u32>,
     pub overrides: &'a [(&'a str, i128)],
+    /// Spares modelling the cases before this one again.
+    pub last_chain: Option<&'a LastChain>,
 }
 
 /// How much a run finds out.
@@ -68,10 +71,17 @@ pub struct Modelled {
     pub(crate) decoded: Rc<Decoded>,
     /// What `prediction` was made with.
     pub(crate) options: Options,
+    /// `None` unless it runs after another case.
+    pub(crate) chain: Option<Rc<Chain>>,
 }
 
 pub fn model(suite: &Suite, entry: &Entry, profile: &Rc<Profile>, request: Request) -> Result<Modelled, Check> {
-    Ok(run(suite, entry, profile, request)?.0)
+    let modelled = run(suite, entry, profile, request)?.0;
+    let is_as_written = request.cache.is_none() && request.overrides.is_empty();
+    if let Some(last_chain) = request.last_chain.filter(|_| is_as_written && modelled.prediction.l2_after.is_some()) {
+        last_chain.keep(&modelled);
+    }
+    Ok(modelled)
 }
 
 /// At [`Depth::Outputs`] it also gives the outputs, unless they cost too much. The prediction is of the code that
@@ -80,12 +90,13 @@ pub(crate) fn run(
     suite: &Suite,
     entry: &Entry,
     profile: &Rc<Profile>,
-    Request { depth, exact, cache, sm, overrides }: Request,
+    request @ Request { depth, exact, cache, sm, overrides, .. }: Request,
 ) -> Result<(Modelled, Option<Outputs>), Check> {
     let mut case = entry.case(overrides).map_err(|error| Check::new(CheckId::Case, Outcome::Invalid, error))?;
     case.launch.cache = cache.unwrap_or(case.launch.cache);
+    let decoded = Rc::new(Decoded::new(suite.code_of(&case.name), &case, sm.unwrap_or(profile.sm))?);
+    let chain = chain::follow(suite, &mut case, decoded.reference(), profile, request)?.map(Rc::new);
     let (case, source) = (Rc::new(case), entry.source().map(Executable::Source));
-    let decoded = Rc::new(Decoded::new(&suite.code, &case, sm.unwrap_or(profile.sm))?);
     if let Some(Resources { registers, .. }) = decoded.resources {
         let (threads, max) = (case.launch.block.count(), profile.max_threads(registers));
         if threads > max {
@@ -100,6 +111,7 @@ pub(crate) fn run(
     let traffic = Executable::Compiled(decoded.reference(), Purpose::Traffic);
     let held = (depth == Depth::Outputs).then(|| held_bytes(&case, decoded.reference())).transpose()?;
     let held = held.filter(|&held| exact || held <= OUTPUT_BYTES && traffic.work_at_ends(&case) <= OUTPUT_WORK);
+    let held = held.filter(|_| chain.as_ref().is_none_or(|chain| chain.has_contents));
     let computes = held.is_some();
     let code = match held {
         Some(held) => {
@@ -113,7 +125,12 @@ pub(crate) fn run(
         }
         None => traffic,
     };
-    let mut options = Options { exact, ..Options::default() };
+    let is_followed = suite.followers(&case.name).next().is_some();
+    let link = match &chain {
+        Some(chain) => cache.is_none().then(|| chain.link(is_followed)),
+        None => is_followed.then(|| Link::first(case.launch.buffers.len())),
+    };
+    let mut options = Options { exact, link, ..Options::default() };
     if case.allow.contains(&CheckId::Sampling) {
         options.work_limit = SAMPLED_WORK;
     }
@@ -135,6 +152,7 @@ pub(crate) fn run(
         hazards: Vec::new(),
         decoded: decoded.clone(),
         options: options.clone(),
+        chain,
     };
     let (hazard_work, mut run) = (if exact { u64::MAX } else { HAZARD_WORK }, None);
     let unmerged = if depth == Depth::Traffic && !exact { decoded.unmerged() } else { None };
@@ -159,6 +177,7 @@ pub(crate) fn run(
     });
     let sampled = sampled.map_err(diagnose)?;
     modelled.checks.extend(warnings(&case, &decoded, &modelled.prediction));
+    modelled.checks.extend(modelled.chain.iter().flat_map(|chain| chain.warnings.clone()));
     if depth == Depth::Counts {
         return Ok((modelled, None));
     }
@@ -221,14 +240,27 @@ fn beside<T: Send>(
 }
 
 impl Modelled {
-    /// Calls `launch` with the code and the launch, as the driver takes them.
-    pub fn on_gpu<T>(&self, mut launch: impl FnMut(Image, &Launch) -> Result<T, GpuError>) -> Result<T, GpuError> {
+    /// Calls `launch` with the launches before this one and this one, as the driver takes them.
+    pub fn on_gpu<T>(&self, launch: impl FnMut(&[Step]) -> Result<T, GpuError>) -> Result<T, GpuError> {
+        decoded::load(&self.steps(), launch)
+    }
+
+    /// The same with this launch alone, whose buffers hold what the CPU computed of the earlier ones.
+    pub(crate) fn alone_on_gpu<T>(
+        &self,
+        mut launch: impl FnMut(Image, &Launch) -> Result<T, GpuError>,
+    ) -> Result<T, GpuError> {
         let for_driver = self.decoded.reference().for_driver(&self.case.launch);
-        self.decoded.load(|image| launch(image, &for_driver))
+        decoded::load(&[(&self.decoded, for_driver)], |steps| launch(steps[0].0, steps[0].1))
     }
 
     pub fn fingerprint(&self) -> String {
-        warptally_cases::fingerprint(self.decoded.reference(), &self.case.launch)
+        let own = warptally_cases::fingerprint(self.decoded.reference(), self.declared_launch());
+        match &self.chain {
+            Some(chain) if self.starts_after_another() => chain.fingerprint(&own),
+            Some(_) => warptally_cases::fingerprint(self.decoded.reference(), &self.case.launch),
+            None => own,
+        }
     }
 
     /// What made the machine code, if the prediction is of that.
@@ -254,6 +286,12 @@ impl Modelled {
     /// The same code's traffic again, for another GPU or with other options.
     pub(crate) fn predict(&self, profile: &Profile, options: &Options) -> Result<Self, Check> {
         let mut modelled = Self { profile: Rc::new(profile.clone()), options: options.clone(), ..self.clone() };
+        if let Some((chain, link)) =
+            self.chain.as_ref().zip(options.link.as_ref()).filter(|_| *profile != *self.profile)
+        {
+            let chain = chain.for_profile(profile)?;
+            (modelled.options.link, modelled.chain) = (Some(chain.link(link.is_followed)), Some(Rc::new(chain)));
+        }
         if modelled.ptx_counts.take().is_some() {
             modelled.prediction = Rc::default();
             if modelled.run_machine_code()? {
@@ -261,7 +299,7 @@ impl Modelled {
             }
         }
         let code = Executable::Compiled(self.decoded.reference(), Purpose::Traffic);
-        Ok(Self { prediction: Rc::new(code.predict(&self.case, profile, options)?), ..modelled })
+        Ok(Self { prediction: Rc::new(code.predict(&self.case, profile, &modelled.options)?), ..modelled })
     }
 
     /// With the PTX's prediction in place of the machine code's.

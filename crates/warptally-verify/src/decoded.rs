@@ -4,8 +4,8 @@ use std::cell::OnceCell;
 use std::rc::Rc;
 
 use warptally_cases::{Code, Cubin, NoMachineCode, PtxModule};
-use warptally_core::{Case, CheckId, Resources};
-use warptally_gpu::{GpuError, Image};
+use warptally_core::{Case, CheckId, Launch, Resources};
+use warptally_gpu::{GpuError, Image, Step};
 use warptally_ptx::{Kernel, KernelError, Listing};
 
 use crate::ptx_uses::PtxUses;
@@ -127,20 +127,33 @@ impl Decoded {
         Some(&self.cubin.as_ref()?.code.assembler)
     }
 
-    /// Has `launch` load the cubin or, if there is none that the driver takes, the PTX.
-    pub fn load<T>(&self, mut launch: impl FnMut(Image) -> Result<T, GpuError>) -> Result<T, GpuError> {
-        if let Some(cubin) = self.cubin.as_ref().filter(|cubin| cubin.refusal.get().is_none() || self.module.is_none())
-        {
-            match launch(Image::Cubin(&cubin.code.cubin)) {
-                Err(GpuError::CubinRefused(why)) if self.module.is_some() => _ = cubin.refusal.set(why),
-                outcome => return outcome,
-            }
+    /// The cubin or, if there is none that the driver takes, the PTX.
+    fn image(&self) -> Image<'_> {
+        match self.cubin.as_ref().filter(|cubin| cubin.refusal.get().is_none() || self.module.is_none()) {
+            Some(cubin) => Image::Cubin(&cubin.code.cubin),
+            None => Image::Ptx(&self.module.as_ref().expect("a kernel with no cubin has PTX").text),
         }
-        launch(Image::Ptx(&self.module.as_ref().expect("a kernel with no cubin has PTX").text))
     }
 
     /// Why the GPU ran the PTX, though there is a cubin.
     pub fn driver_refusal(&self) -> Option<&String> {
         self.cubin.as_ref()?.refusal.get()
+    }
+}
+
+/// Calls `launch` with each step's code. If the driver refuses a cubin, it is called again with what PTX there is.
+pub(crate) fn load<T>(
+    steps: &[(&Decoded, Launch)],
+    mut launch: impl FnMut(&[Step]) -> Result<T, GpuError>,
+) -> Result<T, GpuError> {
+    let mut attempt = || launch(&Vec::from_iter(steps.iter().map(|(decoded, launch)| (decoded.image(), launch))));
+    let with_ptx = steps.iter().filter(|(decoded, _)| decoded.module.is_some()).flat_map(|(decoded, _)| &decoded.cubin);
+    let untried = Vec::from_iter(with_ptx.filter(|cubin| cubin.refusal.get().is_none()));
+    match attempt() {
+        Err(GpuError::CubinRefused(why)) if !untried.is_empty() => {
+            untried.iter().for_each(|cubin| _ = cubin.refusal.set(why.clone()));
+            attempt()
+        }
+        outcome => outcome,
     }
 }

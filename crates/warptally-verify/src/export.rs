@@ -232,7 +232,10 @@ impl<'a> Matcher<'a> {
         let key = (entry, sm, for_model.name.clone());
         if !self.modelled.contains_key(&key) {
             progress(&format!("Modelling {}", suite.entries[entry].name()));
-            let modelled = cpu::model(suite, &suite.entries[entry], for_model, Request { sm, ..self.requests[entry] })?;
+            // A profiler replays each kernel by itself.
+            let cache = suite.entries[entry].after().map(|_| CacheState::Cold);
+            let modelled =
+                cpu::model(suite, &suite.entries[entry], for_model, Request { sm, cache, ..self.requests[entry] })?;
             self.modelled.insert(key.clone(), modelled.into());
         }
         let analysis = self.modelled.get_mut(&key).expect("it was just made");

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use warptally_cases::{FileError, Files, Recording, Recordings, Suite};
 use warptally_core::{CheckId, Counter, Gpu, Launch, Readings};
-use warptally_gpu::{GpuError, Image, Session};
+use warptally_gpu::{GpuError, Image, Session, Step};
 use warptally_judge::Status;
 use warptally_model::Profile;
 
@@ -19,9 +19,8 @@ pub trait Hardware {
     fn gpu(&self) -> &Gpu;
     /// Launches once, and returns the `wanted` buffers.
     fn run(&mut self, image: Image, launch: &Launch, wanted: &[usize]) -> Result<Vec<Vec<u8>>, GpuError>;
-    /// Reads the usual counters, and the `extra` ones.
-    fn measure(&mut self, image: Image, launch: &Launch, extra: &[Counter], repeats: u32)
-    -> Result<Readings, GpuError>;
+    /// Reads the usual counters of the last step, and the `extra` ones.
+    fn measure(&mut self, steps: &[Step], extra: &[Counter], repeats: u32) -> Result<Readings, GpuError>;
 }
 
 impl Hardware for Session {
@@ -33,14 +32,8 @@ impl Hardware for Session {
         self.run(image, launch, wanted)
     }
 
-    fn measure(
-        &mut self,
-        image: Image,
-        launch: &Launch,
-        extra: &[Counter],
-        repeats: u32,
-    ) -> Result<Readings, GpuError> {
-        self.measure_with(image, launch, extra, repeats)
+    fn measure(&mut self, steps: &[Step], extra: &[Counter], repeats: u32) -> Result<Readings, GpuError> {
+        self.measure_with(steps, extra, repeats)
     }
 }
 
@@ -79,7 +72,16 @@ impl Instruments {
 
     /// Gets the case's readings, and judges them.
     pub fn observe(&mut self, suite: &Suite, modelled: Modelled) -> Analysis {
+        let unsettled = modelled.chain.as_ref().and_then(|chain| chain.unsettled.clone());
         let mut analysis = Analysis::from(modelled);
+        if let Some(buffer) = unsettled {
+            let message = format!(
+                "the counters were not compared: `{buffer}` steers the kernel, and what an earlier one stores there \
+                 depends on rounding or on the order of atomics"
+            );
+            analysis.checks.push(Check::new(CheckId::Counters, self.unmeasured, message));
+            return analysis;
+        }
         match self.measure(&mut analysis) {
             Ok(true) => analysis,
             Ok(false) => self.recall(suite, analysis, None),
@@ -97,7 +99,7 @@ impl Instruments {
         let extra: &[_] = if Counter::ON_DEMAND.iter().any(is_expected) { &Counter::ON_DEMAND } else { &[] };
         // Running the model again can take long, so noise gets its chances first.
         let readings = loop {
-            let readings = modelled.on_gpu(|image, launch| gpu.measure(image, launch, extra, REPEATS[attempts]))?;
+            let readings = modelled.on_gpu(|steps| gpu.measure(steps, extra, REPEATS[attempts]))?;
             attempts += 1;
             let judgement = trial.judge(&readings).expect("there is a model");
             let Some(off) = judgement.differing().chain(judgement.with(Status::TooNoisy)).next() else {
@@ -163,7 +165,7 @@ impl Instruments {
         let (id, message) = match own {
             None => (CheckId::Recording, format!("there is no {device} recording to compare with")),
             Some(own) => {
-                let (then, now) = (&own.compiler, &suite.compiler);
+                let (then, now) = (&own.compiler, &suite.code_of(&modelled.case.name).compiler);
                 let cause = match own.fingerprint.starts_with(&modelled.decoded.reference().fingerprint()) {
                     true => "the case's launch, inputs or argument names have changed".into(),
                     false if then == now => "the kernel has changed".into(),

@@ -6,6 +6,7 @@ mod analysis;
 mod bench;
 mod bounds;
 mod budget;
+mod chain;
 mod compiled;
 mod cpu;
 mod decoded;
@@ -24,6 +25,7 @@ mod verify;
 
 pub use analysis::{Analysis, Observation, Origin};
 pub use bench::{Roof, Timing};
+pub use chain::LastChain;
 pub use cpu::{Depth, Modelled, Request, model};
 pub use decoded::lack_of_machine_code;
 pub use export::{Matcher, Pairing, alike};

@@ -162,7 +162,8 @@ impl Outputs {
                 );
                 found.push((CheckId::PartialOutput, what));
             }
-            let Some(bytes) = contents[index].filter(|_| buffer.element.is_float()) else { continue };
+            let is_compared = !matches!(case.results, Results::Unchecked) || !self.is_foreign;
+            let Some(bytes) = contents[index].filter(|_| buffer.element.is_float() && is_compared) else { continue };
             let written = footprint.written(index, size).map(|at| &bytes[at as usize..][..size as usize]);
             let (nans, all) =
                 written.fold((0, 0), |(nans, all), it| (nans + u64::from(results::is_nan(buffer, it)), all + 1));

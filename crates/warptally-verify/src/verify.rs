@@ -10,6 +10,7 @@ use warptally_hazards::Hazard;
 use warptally_model::Profile;
 
 use crate::analysis::{Analysis, Observation, Origin};
+use crate::chain::LastChain;
 use crate::cpu::{self, Depth, Modelled, Request};
 use crate::decoded::{Decoded, lack_of_machine_code};
 use crate::gate::{Columns, Strictness};
@@ -38,6 +39,7 @@ pub struct Verifier<'a> {
     baseline: Result<Baseline, Check>,
     /// The profile for budgets and the baseline, whose verdicts must not depend on this machine's GPU.
     gate_profile: Rc<Profile>,
+    last_chain: LastChain,
     /// The entries for a new baseline, of the cases that ran.
     pub accepted: BTreeMap<String, Accepted>,
     /// Of the cases that a GPU with a profile measured.
@@ -67,6 +69,7 @@ impl<'a> Verifier<'a> {
             settings,
             baseline,
             gate_profile,
+            last_chain: LastChain::default(),
             accepted: BTreeMap::new(),
             measured: BTreeMap::new(),
         }
@@ -83,7 +86,7 @@ impl<'a> Verifier<'a> {
             );
             checks.push(Check::new(CheckId::Profile, self.instruments.unmeasured.max(Outcome::Warning), message));
         }
-        checks.extend(lack_of_machine_code(&self.suite.code, self.instruments.sm()));
+        checks.extend(self.suite.codes().find_map(|code| lack_of_machine_code(code, self.instruments.sm())));
         let baseline = match &self.baseline {
             _ if self.settings.blesses => return checks,
             Ok(baseline) => &baseline.cases,
@@ -134,6 +137,7 @@ impl<'a> Verifier<'a> {
             depth: Depth::Outputs,
             exact: self.settings.exact,
             sm: Some(self.instruments.sm()),
+            last_chain: Some(&self.last_chain),
             ..Request::default()
         };
         let (modelled, mut outputs) = cpu::run(self.suite, entry, &self.instruments.profile, request)?;
@@ -158,7 +162,13 @@ impl<'a> Verifier<'a> {
                     outputs_right: (check.outcome != Outcome::NotChecked).then_some(check.outcome == Outcome::Passed),
                     outputs_rule: results::rule(&modelled.case, &modelled.prediction.coverage),
                     machine_code: analysis.modelled.as_ref().and_then(recorded_machine_code),
-                    ..Recording::new(modelled.fingerprint(), &self.suite.compiler, gpu, readings, *attempts)
+                    ..Recording::new(
+                        modelled.fingerprint(),
+                        &self.suite.code_of(&entry.name()).compiler,
+                        gpu,
+                        readings,
+                        *attempts,
+                    )
                 };
                 checks.extend(self.against_old_recording(&modelled, &recording, &analysis));
                 self.measured.extend(analysis.profile.is_some().then(|| (entry.name(), recording)));
@@ -178,8 +188,8 @@ impl<'a> Verifier<'a> {
             return Ok([reference.clone(), predicted.clone()]);
         }
         // A cubin is for one generation alone.
-        let decoded =
-            Decoded::new(&self.suite.code, &reference.case, sm).map_or_else(|_| reference.decoded.clone(), Rc::new);
+        let decoded = Decoded::new(self.suite.code_of(&reference.case.name), &reference.case, sm)
+            .map_or_else(|_| reference.decoded.clone(), Rc::new);
         let reference = Modelled { decoded, ..reference.clone() }.predict(profile, &reference.options)?;
         let mut machine = reference.clone();
         machine.run_machine_code()?;
@@ -190,7 +200,7 @@ impl<'a> Verifier<'a> {
     fn gate(&mut self, modelled: &Modelled, predicted: &Modelled, is_foreign: bool) -> Result<Vec<Check>, Check> {
         let (case, strictness) = (&modelled.case, self.settings.strictness);
         let [reference, best] = self.for_gate(modelled, predicted)?;
-        let current = Columns::new(&reference, &best, &self.suite.compiler);
+        let current = Columns::new(&reference, &best, &self.suite.code_of(&case.name).compiler);
         let prediction = if best.prediction.is_machine_code { &best.prediction } else { &reference.prediction };
         let before = self.baseline.as_ref().map(|baseline| baseline.cases.get(&case.name));
 
@@ -232,7 +242,7 @@ impl<'a> Verifier<'a> {
         let Some(outputs) = outputs else { return Some(Ok((not_computed(), String::new()))) };
         let is_wanted = outputs.wanted(modelled);
         let wanted = Vec::from_iter((0..is_wanted.len()).filter(|&buffer| is_wanted[buffer]));
-        Some(modelled.on_gpu(|image, launch| gpu.run(image, launch, &wanted)).map(|returned| {
+        Some(modelled.alone_on_gpu(|image, launch| gpu.run(image, launch, &wanted)).map(|returned| {
             let mut returned = returned.iter();
             let contents = Vec::from_iter(
                 is_wanted.iter().map(|&is_wanted| is_wanted.then(|| returned.next())?.map(Vec::as_slice)),
@@ -258,8 +268,7 @@ impl<'a> Verifier<'a> {
 }
 
 fn not_computed() -> Check {
-    let message =
-        "the outputs were not computed, as a block runs too long or they take over 16 GiB; a smaller case checks them";
+    let message = "the outputs were not computed, as a block or an earlier launch runs too long, or they take over 16 GiB; a smaller case checks them";
     Check::new(CheckId::GpuResults, Outcome::NotChecked, message)
 }
 

@@ -26,6 +26,10 @@ impl SourceCase for Varied {
         None
     }
 
+    fn after(&self) -> Option<&str> {
+        None
+    }
+
     fn name(&self) -> String {
         self.inner.name()
     }
@@ -90,7 +94,7 @@ fn both_executors_give_the_same_results_and_traffic() {
             TestRunner::new_with_rng(config.clone(), TestRng::from_seed(RngAlgorithm::ChaCha, &[seed; 32]));
         let outcome = runner.run(&(any::<[u64; 8]>(), 1..=8_u32), |(dice, warps)| {
             let varied = Varied { inner: inner.clone(), dice, warps: has_free_block.then_some(warps) };
-            let modelled = warptally_verify::model(&suite, &Entry::Rust(Box::new(varied)), &profile, request).unwrap();
+            let modelled = warptally_verify::model(&suite, &Entry::Rust(Arc::new(varied)), &profile, request).unwrap();
             let passed = |id| modelled.checks.iter().any(|check| check.id == id && check.outcome == Outcome::Passed);
             prop_assert!(
                 passed(CheckId::CompiledTraffic) && passed(CheckId::CompiledResults),

@@ -2,6 +2,9 @@
 
 use std::fmt;
 
+use object::read::elf::ElfFile64;
+use object::{LittleEndian, Object, ObjectSection, ObjectSymbol};
+
 use super::NoMachineCode;
 use super::tools::version_in;
 
@@ -12,6 +15,39 @@ const NEW_ABI: u8 = 8;
 
 pub(super) fn is_elf(bytes: &[u8]) -> bool {
     bytes.starts_with(b"\x7fELF")
+}
+
+/// The compute capability, times ten, that a cubin is for. `None` for anything else.
+pub fn cubin_sm(bytes: &[u8]) -> Option<u32> {
+    Some(Architecture::of_elf(bytes).ok().filter(|_| is_elf(bytes))?.sm)
+}
+
+/// Where the symbol table has a function.
+pub(super) fn symbol_index(cubin: &[u8], name: &str) -> Option<usize> {
+    let file = ElfFile64::<LittleEndian>::parse(cubin).ok()?;
+    file.section_by_name(&format!(".text.{name}"))?;
+    Some(file.symbols().find(|symbol| symbol.name() == Ok(name))?.index().0)
+}
+
+/// The names of the variables that a cubin has in some sections. The error says how it is damaged.
+pub fn cubin_variables<'a>(cubin: &'a [u8], sections: &[&str]) -> Result<Vec<&'a str>, String> {
+    let read = || {
+        let file = ElfFile64::<LittleEndian>::parse(cubin)?;
+        let mut names = Vec::new();
+        for section in file.sections().filter(|it| it.name().is_ok_and(|name| sections.contains(&name))) {
+            for symbol in file.symbols().filter(|it| it.section_index() == Some(section.index()) && it.size() > 0) {
+                names.push(symbol.name()?);
+            }
+        }
+        Ok(names)
+    };
+    read().map_err(|error: object::Error| error.to_string())
+}
+
+/// The PTX that ptxas keeps in a cubin with line information, a NUL after each line.
+pub fn debug_ptx(cubin: &[u8]) -> Option<String> {
+    let file = ElfFile64::<LittleEndian>::parse(cubin).ok()?;
+    Some(crate::process::text(file.section_by_name(".nv_debug_ptx_txt")?.data().ok()?).replace('\0', "\n"))
 }
 
 /// Such as `sm_86` or `sm_90a`. Of two that a GPU can load, it takes the greater.

@@ -18,12 +18,21 @@ pub fn machine_code(ptx: &str, sm: u32, flags: &[String]) -> Result<MachineCode,
     Toolbox::of_this_machine().machine_code(ptx, sm, flags)
 }
 
-/// Lists a cubin, or the cubins that a GPU of `sm` would load from a fat binary. There is at least one.
-pub fn read_binary(bytes: &[u8], sm: u32) -> Result<Vec<MachineCode>, NoMachineCode> {
+/// Lists a cubin, or the cubins that a GPU of `sm` would load from a fat binary. There is at least one. If one of them has a
+/// `kernel` of that very name, only that kernel is listed, which in a library's large cubin is ten times as quick.
+pub fn read_binary(bytes: &[u8], sm: u32, kernel: Option<&str>) -> Result<Vec<MachineCode>, NoMachineCode> {
     if tools::is_machine_code_off() {
         return Err(Off);
     }
-    Toolbox::of_this_machine().read_binary(bytes, sm)
+    Toolbox::of_this_machine().read_binary(bytes, sm, kernel)
+}
+
+/// The cubins that a GPU of `sm` would load from a cubin or a fat binary.
+pub fn cubins_in(bytes: &[u8], sm: u32) -> Result<Vec<Vec<u8>>, NoMachineCode> {
+    if cubin::is_elf(bytes) {
+        return Ok(vec![bytes.into()]);
+    }
+    Ok(Toolbox::of_this_machine().choose(bytes, Kind::Cubin, sm)?.images)
 }
 
 /// Whether a file that starts with these bytes is a cubin or a fat binary.
@@ -61,11 +70,11 @@ impl Toolbox {
         })
     }
 
-    pub fn read_binary(&self, bytes: &[u8], sm: u32) -> Result<Vec<MachineCode>, NoMachineCode> {
+    pub fn read_binary(&self, bytes: &[u8], sm: u32, kernel: Option<&str>) -> Result<Vec<MachineCode>, NoMachineCode> {
         if cubin::is_elf(bytes) {
             let check = |made: Architecture| if made.runs_on(sm) { Ok(()) } else { Err(no_cubin(&[made], sm)) };
             check(Architecture::of_elf(bytes)?)?;
-            let code = self.list(bytes)?;
+            let code = self.list(bytes, kernel.and_then(|name| cubin::symbol_index(bytes, name)))?;
             Architecture::of_listing(&code.listing).map_or(Ok(()), check)?;
             return Ok(vec![code]);
         }
@@ -73,7 +82,10 @@ impl Toolbox {
         if images.is_empty() {
             return Err(no_cubin(&present, sm));
         }
-        images.iter().map(|cubin| self.list(cubin)).collect()
+        match images.iter().find_map(|cubin| Some((cubin, cubin::symbol_index(cubin, kernel?)?))) {
+            Some((cubin, symbol)) => Ok(vec![self.list(cubin, Some(symbol))?]),
+            None => images.iter().map(|cubin| self.list(cubin, None)).collect(),
+        }
     }
 
     pub fn embedded_ptx(&self, bytes: &[u8], sm: u32) -> Result<Vec<String>, NoMachineCode> {
@@ -95,12 +107,16 @@ impl Toolbox {
         first.or_else(|error| answers.find_map(Result::ok).ok_or(error))
     }
 
-    fn list(&self, cubin: &[u8]) -> Result<MachineCode, NoMachineCode> {
+    /// With a `symbol`, the listing has the code of that function alone.
+    fn list(&self, cubin: &[u8], symbol: Option<usize>) -> Result<MachineCode, NoMachineCode> {
+        let symbol = symbol.map(|index| index.to_string());
+        let flags =
+            Vec::from_iter([nvdisasm::SOURCE_LINES].into_iter().chain(symbol.iter().flat_map(|it| ["-fun", it])));
         first_able("nvdisasm", &self.folders.all("nvdisasm"), |tool| {
-            self.store.get_or_make(&[cubin, identity(tool).as_bytes()], || {
+            self.store.get_or_make(&[cubin, identity(tool).as_bytes(), flags.concat().as_bytes()], || {
                 let assembler = cubin::maker(cubin).map(|(tool, version)| format!("{tool} {version}"));
                 let assembler = assembler.unwrap_or_else(|| "ptxas (version unknown)".into());
-                let listing = nvdisasm::run(tool, cubin, nvdisasm::SOURCE_LINES)?;
+                let listing = nvdisasm::run(tool, cubin, &flags)?;
                 Ok(MachineCode { listing, cubin: cubin.to_vec(), assembler, is_given: true })
             })
         })
@@ -111,7 +127,7 @@ fn assemble_and_list(pair: &Pair, ptx: &str, flags: &[String]) -> Result<Machine
     let cubin = ptxas::run(&pair.ptxas, ptx, flags)?;
     let has_source_lines = ptx.lines().any(|line| line.split_whitespace().next() == Some(".loc"));
     let lines = if has_source_lines { nvdisasm::SOURCE_LINES } else { nvdisasm::PTX_LINES };
-    let listing = nvdisasm::run(&pair.nvdisasm, &cubin, lines).map_err(|error| match error {
+    let listing = nvdisasm::run(&pair.nvdisasm, &cubin, &[lines]).map_err(|error| match error {
         // ptxas has just made this cubin, so the user's input is not at fault.
         Rejected(why) => unable(&pair.nvdisasm, why),
         other => other,

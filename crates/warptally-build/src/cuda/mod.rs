@@ -13,8 +13,9 @@ mod store;
 mod tests;
 mod tools;
 
+pub use cubin::{cubin_sm, cubin_variables, debug_ptx};
 pub use fetch::fetch_tools;
-pub use machine_code::{embedded_ptx, is_binary, machine_code, read_binary};
+pub use machine_code::{cubins_in, embedded_ptx, is_binary, machine_code, read_binary};
 pub use nvcc::{compile_cuda, names_architecture, ptxas_flags};
 pub use ptxas::{target, target_sm};
 pub use tools::{Tool, cuda_homes, cuda_tool, is_machine_code_off, preferred_tools};

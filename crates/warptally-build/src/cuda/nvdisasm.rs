@@ -17,8 +17,8 @@ pub(super) const SOURCE_LINES: &str = "-gi";
 /// The one that marks it with its line of PTX.
 pub(super) const PTX_LINES: &str = "-gp";
 
-pub(super) fn run(nvdisasm: &Path, cubin: &[u8], lines: &str) -> Result<String, NoMachineCode> {
-    let run = Run::new(nvdisasm, &["-hex", lines], "kernels.cubin", cubin, reading_limit(cubin))?;
+pub(super) fn run(nvdisasm: &Path, cubin: &[u8], flags: &[&str]) -> Result<String, NoMachineCode> {
+    let run = Run::new(nvdisasm, &[&["-hex"], flags].concat(), "kernels.cubin", cubin, reading_limit(cubin))?;
     if run.answer.status.success() {
         return Ok(text(&run.answer.stdout));
     }

@@ -107,7 +107,7 @@ fn a_missing_tool_is_named_and_ptxas_alone_still_rejects() {
     let machine = Machine::with(&[("path/ptxas", "13.0.88", PTXAS)]);
     assert_eq!(machine.assembler(PTX, 90), Err(NotInstalled("nvdisasm")));
     assert_eq!(machine.assembler("wrong", 90), Err(Rejected("ptxas PTX line 3; error".into())));
-    assert_eq!(machine.toolbox().read_binary(&fat_binary(""), 90), Err(NotInstalled("cuobjdump")));
+    assert_eq!(machine.toolbox().read_binary(&fat_binary(""), 90, None), Err(NotInstalled("cuobjdump")));
 }
 
 #[test]
@@ -171,7 +171,7 @@ fn each_unit_of_a_fat_binary_gives_what_the_gpu_would_load() {
     let bytes = [first, vec![0; 7], fat_binary("b.sm_80.cubin b.sm_100a.cubin")].concat();
     let machine = equipped();
     let cubins = |sm| {
-        let found = machine.toolbox().read_binary(&bytes, sm).map_err(|error| error.to_string())?;
+        let found = machine.toolbox().read_binary(&bytes, sm, None).map_err(|error| error.to_string())?;
         Ok::<_, String>(found.iter().map(|code| str::from_utf8(&code.cubin).unwrap()).collect::<Vec<_>>().join(" "))
     };
     assert_eq!(cubins(89).unwrap(), "a.sm_86.cubin b.sm_80.cubin");
@@ -195,16 +195,18 @@ fn a_file_that_cannot_be_used_is_told_why() {
         (fat_binary("a.sm_90.cubin")[..20].to_vec(), "the fat binary is damaged"),
         (fat_binary("a.sm_90.ptx"), "has no machine code"),
     ] {
-        let answer = machine.toolbox().read_binary(&bytes, 90);
+        let answer = machine.toolbox().read_binary(&bytes, 90, None);
         assert!(
             matches!(&answer, Err(Rejected(why) | super::NoMachineCode::NoneFits(why)) if why.contains(words)),
             "{words}: {answer:?}"
         );
     }
     let newer = elf(190, 8, [4, 90], b"\0ptxas\0Cuda compilation tools, release 14.1, V14.1.7\0");
-    assert!(matches!(machine.toolbox().read_binary(&newer, 90), Err(Unable(why)) if why.contains("ptxas 14.1.7")));
+    assert!(
+        matches!(machine.toolbox().read_binary(&newer, 90, None), Err(Unable(why)) if why.contains("ptxas 14.1.7"))
+    );
     let volta = elf(190, 7, [70, 5], b"");
-    assert!(matches!(machine.toolbox().read_binary(&volta, 70), Err(Unable(why)) if why.contains("CUDA 12")));
+    assert!(matches!(machine.toolbox().read_binary(&volta, 70, None), Err(Unable(why)) if why.contains("CUDA 12")));
 }
 
 #[test]

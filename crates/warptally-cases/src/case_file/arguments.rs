@@ -78,6 +78,7 @@ impl Builder<'_> {
                 let message = format!("`{}` is the name of an earlier buffer too; rename one", arg.name);
                 return Err(text.error(spanned.span(), message));
             }
+            self.read_later.extend((arg.read_later == Some(true)).then_some(self.buffers.len()));
             self.buffers.push(self.buffer(spanned)?);
             self.buffers.len() - 1
         };

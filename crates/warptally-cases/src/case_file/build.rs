@@ -4,7 +4,8 @@ use std::ops::{Range, RangeInclusive};
 
 use toml::{Spanned, Value as Toml};
 use warptally_core::{
-    AllowedLine, Budget, Buffer, CacheState, Case, CheckId, Dim3, Grouping, Launch, LaunchError, Quantity, Results,
+    After, AllowedLine, Budget, Buffer, CacheState, Case, CheckId, Dim3, Grouping, Launch, LaunchError, Quantity,
+    Results,
 };
 
 use super::Text;
@@ -31,7 +32,7 @@ pub fn case(text: &Text, syntax: &Spanned<CaseSyntax>, overrides: &[(&str, i128)
             .get_mut(name)
             .ok_or_else(|| text.error(case.name.span(), format!("the case has no parameter `{name}`; {fix}")))? = value;
     }
-    let mut builder = Builder { text, params, buffers: Vec::new(), spans: Vec::new() };
+    let mut builder = Builder { text, params, buffers: Vec::new(), read_later: Vec::new(), spans: Vec::new() };
     let states = [("cold", CacheState::Cold), ("warm", CacheState::Warm), ("uploaded", CacheState::Uploaded)];
     let launch = Launch {
         kernel: case.kernel.clone(),
@@ -54,7 +55,14 @@ pub fn case(text: &Text, syntax: &Spanned<CaseSyntax>, overrides: &[(&str, i128)
     }
     let allowable = CheckId::ALLOWABLE.map(|id| (id.to_string(), id));
     let (lines, kinds): (Vec<_>, Vec<_>) = case.allow.iter().partition(|entry| entry.get_ref().contains('@'));
+    let after = case.after.as_ref().map(|name| After {
+        case: name.get_ref().clone(),
+        shared: launch.buffers.iter().map(|buffer| buffer.name.clone()).enumerate().collect(),
+        is_by_name: true,
+        read_later: builder.read_later.clone(),
+    });
     Ok(Case {
+        after,
         name: case.name.get_ref().clone(),
         site: text.site(case.name.span()),
         launch,
@@ -70,6 +78,7 @@ pub struct Builder<'a> {
     pub(super) text: &'a Text,
     params: Params,
     pub buffers: Vec<Buffer>,
+    pub read_later: Vec<usize>,
     /// Where each buffer and array is written, by name.
     pub spans: Vec<(String, Range<usize>)>,
 }

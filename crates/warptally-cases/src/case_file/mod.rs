@@ -26,17 +26,27 @@ const VERSION: u32 = 1;
 const MAX_FILE_BYTES: u64 = 16 << 20;
 
 pub struct CaseFile {
-    /// A PTX file, a cubin, a fat binary or, if it ends in `.cu`, CUDA source.
-    pub ptx: PathBuf,
+    /// A PTX file, a cubin, a fat binary or, if it ends in `.cu`, CUDA source. `None` if each case has its own.
+    pub ptx: Option<PathBuf>,
     /// For CUDA source. Their paths are ready to use, as `ptx` is.
     pub nvcc_flags: Vec<String>,
     pub cases: Vec<FileCase>,
 }
 
 /// A case as it is written. Its inputs are not read until it is built.
+#[derive(Clone)]
 pub struct FileCase {
     text: Arc<Text>,
-    syntax: Box<Spanned<CaseSyntax>>,
+    syntax: Arc<Spanned<CaseSyntax>>,
+}
+
+/// The code that one case names for itself. It has at least one of the files, whose paths are ready to use.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct OwnCode {
+    pub ptx: Option<PathBuf>,
+    /// A cubin or a fat binary.
+    pub binary: Option<PathBuf>,
+    pub kernel: String,
 }
 
 pub fn load(path: impl AsRef<Path>) -> Result<CaseFile, FileError> {
@@ -73,15 +83,37 @@ pub fn load(path: impl AsRef<Path>) -> Result<CaseFile, FileError> {
             return Err(text.error(skip.span(), "a case is either `slow` or `skip`; remove one"));
         }
     }
-    let ptx = text.beside(&file.ptx);
+    for case in file.case.iter().map(Spanned::get_ref) {
+        if file.ptx.is_none() && case.ptx.is_none() && case.cubin.is_none() {
+            return Err(
+                text.error(case.name.span(), "this case has no code; add `ptx = \"FILE\"` at the top of the file")
+            );
+        }
+        match (&case.after, &case.cache) {
+            (Some(after), _) if !first_lines.contains_key(after.get_ref()) => {
+                return Err(
+                    text.error(after.span(), format!("no case is named `{after}`; give a whole name from this file"))
+                );
+            }
+            (Some(_), Some(cache)) => {
+                return Err(
+                    text.error(cache.span(), "L2 holds what the case before left there; remove `cache` or `after`")
+                );
+            }
+            _ => {}
+        }
+    }
+    let ptx = file.ptx.as_ref().map(|ptx| text.beside(ptx));
+    let mut named = file.ptx.iter().chain(file.case.iter().flat_map(|case| &case.get_ref().ptx));
+    let has_cuda = named.any(|path| is_cuda(path.as_ref()));
     let nvcc_flags = file.nvcc_flags.map_or(Ok(Vec::new()), |flags| {
-        let resolved = match is_cuda(&ptx) {
+        let resolved = match has_cuda {
             true => nvcc_flags::resolve(flags.get_ref(), &text.beside("")),
             false => Err("`nvcc_flags` are for a `.cu` file; name one with `ptx`, or remove them".into()),
         };
         resolved.map_err(|message| text.error(flags.span(), message))
     })?;
-    let cases = file.case.into_iter().map(|syntax| FileCase { text: text.clone(), syntax: Box::new(syntax) }).collect();
+    let cases = file.case.into_iter().map(|syntax| FileCase { text: text.clone(), syntax: Arc::new(syntax) }).collect();
     Ok(CaseFile { ptx, nvcc_flags, cases })
 }
 
@@ -93,6 +125,16 @@ pub fn is_cuda(path: &Path) -> bool {
 impl FileCase {
     pub fn name(&self) -> &str {
         self.syntax.get_ref().name.get_ref()
+    }
+
+    pub fn after(&self) -> Option<&str> {
+        self.syntax.get_ref().after.as_ref().map(|name| name.get_ref().as_str())
+    }
+
+    pub fn own_code(&self) -> Option<OwnCode> {
+        let CaseSyntax { ptx, cubin, kernel, .. } = self.syntax.get_ref();
+        let [ptx, binary] = [ptx, cubin].map(|path| path.as_ref().map(|path| self.text.beside(path)));
+        (ptx.is_some() || binary.is_some()).then(|| OwnCode { ptx, binary, kernel: kernel.clone() })
     }
 
     /// The files that its buffers and variables are read from, relative to the case file.

@@ -12,7 +12,7 @@ pub struct FileSyntax {
     #[serde(rename = "version")]
     _version: Option<u32>,
     #[serde(alias = "cubin", alias = "fatbin")]
-    pub ptx: String,
+    pub ptx: Option<String>,
     pub nvcc_flags: Option<Spanned<Vec<String>>>,
     #[serde(default)]
     pub case: Vec<Spanned<CaseSyntax>>,
@@ -23,6 +23,10 @@ pub struct FileSyntax {
 pub struct CaseSyntax {
     pub name: Spanned<String>,
     pub kernel: String,
+    pub ptx: Option<String>,
+    #[serde(alias = "fatbin")]
+    pub cubin: Option<String>,
+    pub after: Option<Spanned<String>>,
     #[serde(default)]
     pub params: BTreeMap<String, i64>,
     pub grid: Spanned<Value>,
@@ -57,6 +61,7 @@ pub struct ArgSyntax {
     pub file: Option<Spanned<String>>,
     pub upload: Option<bool>,
     pub memory: Option<Spanned<String>>,
+    pub read_later: Option<bool>,
     pub offset: Option<Spanned<Value>>,
     pub buffer: Option<Spanned<String>>,
     pub fields: Option<Vec<Spanned<ArgSyntax>>>,
@@ -89,6 +94,7 @@ impl ArgSyntax {
             ("file", self.file.is_some()),
             ("upload", self.upload.is_some()),
             ("memory", self.memory.is_some()),
+            ("read_later", self.read_later.is_some()),
             ("offset", self.offset.is_some()),
             ("buffer", self.buffer.is_some()),
             ("fields", self.fields.is_some()),

@@ -52,7 +52,7 @@ pub fn run(home: &Home, args: Args) -> Result<Outcome> {
     if args.launches {
         let cases = benchmarks.iter().map(Benchmark::describe).collect::<Result<Vec<_>>>()?;
         let ptx = suite.code.ptx.first().map(|ptx| &ptx.text);
-        print(&format!("{:#}\n", json!({ "schema": 1, "compiler": suite.compiler, "ptx": ptx, "cases": cases })))?;
+        print(&format!("{:#}\n", json!({ "schema": 1, "compiler": suite.code.compiler, "ptx": ptx, "cases": cases })))?;
         return Ok(Outcome::Passed);
     }
     // A misspelt profile is bad input, with or without a GPU.
@@ -82,8 +82,7 @@ pub fn run(home: &Home, args: Args) -> Result<Outcome> {
         Format::Json => {
             let failures =
                 Vec::from_iter(failures.iter().map(|(name, it)| json!({ "name": name, "message": it.message })));
-            let report =
-                json!({ "schema": 1, "compiler": suite.compiler, "gpu": gpu, "cases": timings, "failures": failures });
+            let report = json!({ "schema": 1, "compiler": suite.code.compiler, "gpu": gpu, "cases": timings, "failures": failures });
             format!("{report:#}\n")
         }
     })?;
@@ -121,7 +120,7 @@ impl Benchmark<'_> {
         let (sm, overrides) = (Some(session.gpu().sm), &self.point.overrides);
         let request = Request { depth: Depth::Counts, sm, overrides, ..Request::default() };
         let modelled = warptally_verify::model(suite, self.entry, profile, request)?;
-        let readings = modelled.on_gpu(|image, launch| session.measure(image, launch, REPEATS))?;
+        let readings = modelled.on_gpu(|steps| session.measure_with(steps, &[], REPEATS))?;
         let profile = profile.describes(session.gpu()).then_some(&**profile);
         let timing = Timing::new(self.point.name.clone(), &modelled.prediction, &readings, profile);
         timing.ok_or_else(|| Error::unsupported(format!("the GPU gave no {}", Counter::Duration)))

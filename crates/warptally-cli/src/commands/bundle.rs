@@ -1,16 +1,24 @@
 //! `bundle`: a folder that verifies on a GPU machine that has no Rust.
 
 use std::path::{Component, Path, PathBuf};
+use std::rc::Rc;
 
 use warptally_cases::{Entry, Files, text};
 use warptally_verify::report::Outcome;
 
+use crate::bundled::BundledCode;
 use crate::cuda::{Purpose, Target};
 use crate::device::Device;
 use crate::error::{Error, Result};
-use crate::home::{BundleManifest, Home};
+use crate::home::{BundleManifest, Home, OwnBundledCode};
 use crate::project::{Cases, Project, Source};
-use crate::{code, output, progress};
+use crate::{output, progress};
+
+const CARRIED: &[warptally_build::Carried] = &[
+    warptally_gpu::RUNNER,
+    #[cfg(unix)]
+    warptally_capture::LIBRARY,
+];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -32,7 +40,10 @@ pub fn run(home: &Home, Args { dir, source, device }: Args) -> Result<Outcome> {
     let Project { suite, files } =
         Cases::find(home, &source, &[])?.compile(home, &source, &device, Purpose::default())?;
     let travelling = travelling(&files, &suite.entries)?;
-    let runner = warptally_gpu::find_runner(&progress::say)?;
+    let mut carried = Vec::new();
+    for program in CARRIED {
+        carried.push((program.find(&progress::say)?, program.file));
+    }
     let program = std::env::current_exe().map_err(Error::unsupported)?;
 
     let inside = |path: &Path| path.strip_prefix(&files.root).unwrap_or(path).to_path_buf();
@@ -40,20 +51,21 @@ pub fn run(home: &Home, Args { dir, source, device }: Args) -> Result<Outcome> {
     if let Err(lack) = suite.code.cubins(sm) {
         progress::say(&format!("The bundle has no machine code: {lack}"));
     }
-    let cubins = code::write_bundle(&dir, &suite.code, sm)?;
-    let manifest = BundleManifest {
-        version: BundleManifest::VERSION,
-        compiler: suite.compiler,
-        suite: inside(&files.suite),
-        ptx_modules: suite.code.ptx.len(),
-        sm: Some(sm),
-        assemblers: cubins.iter().map(|cubin| cubin.code.assembler.clone()).collect(),
-        given: (0..cubins.len()).filter(|&index| cubins[index].code.is_given).collect(),
-        ptxas_flags: suite.code.ptxas_flags().into(),
-    };
+    let mut own_code = Vec::new();
+    for (code, number) in suite.codes().skip(1).zip(1..) {
+        let cases = suite.own_code.iter().filter(|(_, own)| Rc::ptr_eq(own, code)).map(|(case, _)| case.clone());
+        let folder = PathBuf::from(format!("bundle-code/{number}"));
+        own_code.push(OwnBundledCode {
+            cases: cases.collect(),
+            code: BundledCode::write(&dir.join(&folder), code, sm)?,
+            folder,
+        });
+    }
+    let code = BundledCode::write(&dir, &suite.code, sm)?;
+    let manifest = BundleManifest { version: BundleManifest::VERSION, suite: inside(&files.suite), code, own_code };
     text::write(&dir.join(BundleManifest::FILE), &toml::to_string(&manifest).map_err(Error::at(&files.suite))?)?;
     copy(&program, &dir.join("warptally"))?;
-    copy(&runner, &dir.join("warptally-runner"))?;
+    carried.iter().try_for_each(|(path, name)| copy(path, &dir.join(name)))?;
     for path in travelling.iter().filter(|path| path.exists()) {
         copy(path, &dir.join(inside(path)))?;
     }
@@ -71,7 +83,7 @@ pub fn run(home: &Home, Args { dir, source, device }: Args) -> Result<Outcome> {
 
 /// The suite's own files. Sources go along so that `explain` can show them.
 fn travelling(files: &Files, entries: &[Entry]) -> Result<Vec<PathBuf>> {
-    let mut paths = vec![files.baseline(), files.recordings_folder()];
+    let mut paths = vec![files.baseline(), files.recordings_folder(), files.program()];
     if !files.is_case_file {
         paths.extend(rust_sources(&files.suite));
         return Ok(paths);

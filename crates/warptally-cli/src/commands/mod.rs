@@ -3,6 +3,8 @@
 mod bench;
 mod bundle;
 mod calibrate;
+#[cfg(unix)]
+mod capture;
 mod doctor;
 mod explain;
 mod import;
@@ -13,9 +15,7 @@ mod new;
 mod predict;
 mod verify;
 
-use warptally_verify::report::Outcome;
-
-use crate::error::Result;
+use crate::error::{Result, exit_code};
 use crate::home::Home;
 
 /// Checks a GPU kernel's hardware counters against a model of its memory traffic, and explains every difference.
@@ -28,6 +28,9 @@ pub enum Cli {
     Predict(predict::Args),
     /// Say why the counters of a case, or of a profiler's export, are what they are
     Explain(explain::Args),
+    /// Run a CUDA program, and write a case file of its launches
+    #[cfg(unix)]
+    Capture(capture::Args),
     /// Say what a metric counts, and its name in the other profiler
     Metric(metric::Args),
     /// Time cases on the GPU, and set their bandwidth against its roof
@@ -51,8 +54,11 @@ pub enum Cli {
 const EXIT_CODES: &str = "Exit codes: 0 passed; 1 a check failed; 2 bad input or usage; 3 something could not be measured or is not supported.";
 
 impl Cli {
-    pub fn run(self, home: &Home) -> Result<Outcome> {
-        match self {
+    /// Gives the exit code.
+    pub fn run(self, home: &Home) -> Result<u8> {
+        let outcome = match self {
+            #[cfg(unix)]
+            Self::Capture(args) => return capture::run(home, args),
             Self::Verify(args) => verify::run(home, args),
             Self::Predict(args) => predict::run(home, args),
             Self::Explain(args) => explain::run(home, args),
@@ -65,6 +71,7 @@ impl Cli {
             Self::New(args) => new::run(args),
             Self::Bundle(args) => bundle::run(home, args),
             Self::Import(args) => import::run(home, args),
-        }
+        };
+        outcome.map(exit_code)
     }
 }

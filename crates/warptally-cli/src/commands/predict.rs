@@ -5,7 +5,7 @@ use std::rc::Rc;
 use warptally_core::{CheckId, Counter};
 use warptally_model::Profile;
 use warptally_verify::report::{CaseReport, Check, Command, Outcome, Report};
-use warptally_verify::{Analysis, Depth, Request};
+use warptally_verify::{Analysis, Depth, LastChain, Request};
 
 use crate::cuda::Purpose;
 use crate::error::Result;
@@ -38,7 +38,7 @@ pub struct Args {
 pub fn run(home: &Home, args: Args) -> Result<Outcome> {
     let profile = Rc::new(Profile::choose(args.selection.device.chosen()?, None));
     let Project { suite, .. } = args.selection.open(home, args.output.output.as_deref(), Purpose::default())?;
-    let mut report = Report::new(Command::Predict, &suite.compiler, &profile.name);
+    let mut report = Report::new(Command::Predict, &suite.code.compiler, &profile.name);
     if !profile.measured {
         let message = format!(
             "the {} profile is made from published figures, not measured; `calibrate` measures one",
@@ -48,11 +48,12 @@ pub fn run(home: &Home, args: Args) -> Result<Outcome> {
     }
 
     if !args.source_model {
-        report.checks.extend(warptally_verify::lack_of_machine_code(&suite.code, profile.sm));
+        report.checks.extend(suite.codes().find_map(|code| warptally_verify::lack_of_machine_code(code, profile.sm)));
     }
 
     report.checks.extend(args.omissions.check(&suite.entries, &args.selection.filter));
     let depth = if args.source_model { Depth::SourceTraffic } else { Depth::Traffic };
+    let last_chain = LastChain::default();
     let progress = Progress::new(suite.entries.len() * args.sweep.as_ref().map_or(1, |sweep| sweep.values.len()));
     for entry in &suite.entries {
         for Point { name, overrides } in sweep::points(&entry.name(), &[], args.sweep.as_ref()) {
@@ -61,7 +62,13 @@ pub fn run(home: &Home, args: Args) -> Result<Outcome> {
                 report.cases.push(CaseReport { name, ..omitted });
                 continue;
             }
-            let request = Request { depth, exact: args.exact, overrides: &overrides, ..Request::default() };
+            let request = Request {
+                depth,
+                exact: args.exact,
+                overrides: &overrides,
+                last_chain: Some(&last_chain),
+                ..Request::default()
+            };
             let analysis = match warptally_verify::model(&suite, entry, &profile, request) {
                 Ok(modelled) => Analysis { checks: modelled.hazard_checks(|_| None), ..modelled.into() },
                 Err(check) => Analysis { checks: vec![check], ..Analysis::default() },

@@ -80,7 +80,7 @@ pub fn run(home: &Home, args: Args) -> Result<Outcome> {
         _ => args.record.then(|| files.recordings_folder()),
     };
 
-    let mut report = Report::new(Command::Verify, &suite.compiler, &instruments.profile.name);
+    let mut report = Report::new(Command::Verify, &suite.code.compiler, &instruments.profile.name);
     (report.shard, report.gpu) = (shard, instruments.gpu.as_ref().map(|gpu| gpu.gpu().clone()));
     let mut say = |id, outcome, message: &str| report.checks.push(Check::new(id, outcome, message));
     if let Some(reason) = absence {
@@ -151,7 +151,7 @@ fn parse_shard(text: &str) -> std::result::Result<(usize, usize), Box<dyn std::e
 
 fn take_shard(suite: &mut Suite, case_file: Option<&Path>, index: usize, count: usize) -> Shard {
     let mut identity = suite.entries.iter().map(|entry| entry.name() + "\n").collect::<String>().into_bytes();
-    identity.extend(suite.code.bytes());
+    identity.extend(suite.codes().flat_map(|code| code.bytes()));
     identity.extend(case_file.and_then(|path| std::fs::read(path).ok()).unwrap_or_default());
     let mut turns = (1..=count).cycle();
     suite.entries.retain(|_| turns.next() == Some(index));

@@ -34,10 +34,20 @@ pub(super) fn section(explanation: &Explanation) -> Option<Section> {
         }
     }
 
+    for (writes, before) in
+        prediction.earlier.iter().filter(|it| it.written_back > 0).zip(evidence.predecessors.into_iter().cycle())
+    {
+        let history = &before.histories[writes.allocation];
+        let writer = format!("stored by {}", history.writer.as_ref().unwrap_or(&before.case));
+        let written = change(writes.written_back as i64);
+        table.push(Tone::Faint, [history.name.clone(), id::EARLIER_WRITES.into(), String::new(), written, writer]);
+        in_buffers[1] += writes.written_back;
+    }
+
     let expected = [evidence.estimate(DRAM[0])?.expected, evidence.estimate(DRAM[1])?.expected];
     let other = [0, 1].map(|side| expected[side] as i64 - in_buffers[side] as i64);
     // Each buffer's figure is rounded by itself.
-    if other.iter().any(|amount| amount.unsigned_abs() > prediction.buffers.len() as u64) {
+    if other.iter().any(|amount| amount.unsigned_abs() > (prediction.buffers.len() + prediction.earlier.len()) as u64) {
         table.push(
             Tone::Faint,
             ["none".into(), "local memory, module variables".into()].into_iter().chain(other.map(change)),

@@ -4,6 +4,7 @@ mod account;
 mod counters;
 mod headline;
 mod overview;
+mod program;
 mod series;
 mod source;
 mod throughput;
@@ -11,6 +12,7 @@ mod throughput;
 use std::collections::BTreeMap;
 
 pub(crate) use overview::{advice_label, folded_line, occupancy_share};
+pub use program::{Cost, Share, WholeProgram};
 pub(crate) use series::needed;
 pub(crate) use source::access_name;
 use warptally_core::CheckId;
@@ -74,6 +76,7 @@ pub(crate) enum Topic {
     States,
     Throughput,
     Sweep,
+    Program,
 }
 
 pub(crate) struct Section {
@@ -152,7 +155,10 @@ impl Explanation<'_> {
     /// What was launched, and where the figures come from.
     pub(crate) fn provenance(&self) -> Vec<String> {
         let Evidence { launch, prediction, profile, measured, .. } = self.evidence;
-        let launch = launch.map(|launch| format!("Grid {}, block {}, L2 {}.", launch.grid, launch.block, launch.cache));
+        let launch = launch.map(|launch| {
+            let left = self.evidence.predecessors.map(|before| format!("as {} left it", before.case));
+            format!("Grid {}, block {}, L2 {}.", launch.grid, launch.block, left.unwrap_or(launch.cache.to_string()))
+        });
         let model = prediction.map(|prediction| {
             let gpu = match profile {
                 Some(profile) if profile.measured => format!("for the {}", profile.name.to_uppercase()),

@@ -4,7 +4,7 @@
 //! fault when it is a real part both of the buffer's traffic and of the kernel's: edges, tails and halos are not.
 
 use warptally_core::{CacheState, FetchHint, Kind, SECTOR_BYTES, Space};
-use warptally_model::{Ailment, BufferTraffic, Prediction, SiteTraffic};
+use warptally_model::{Ailment, BufferTraffic, History, Prediction, SiteTraffic};
 
 use super::access::{Accesses, is_atomic, plural, worst_clause};
 use super::advice::Draft;
@@ -32,6 +32,7 @@ pub(super) fn findings<'a>(evidence: &Evidence, prediction: &'a Prediction, spee
             stores: sites.only(|site| site.op.kind == Kind::Store),
             atomics: sites.only(is_atomic),
             traffic,
+            history: evidence.history(index),
             kernel,
             evidence,
             speed,
@@ -63,6 +64,7 @@ struct Buffer<'a, 'e> {
     stores: Accesses<'a>,
     atomics: Accesses<'a>,
     traffic: &'a BufferTraffic,
+    history: Option<&'e History>,
     kernel: Totals,
     evidence: &'e Evidence<'e>,
     speed: &'e Speed,
@@ -393,7 +395,9 @@ impl<'a> Buffer<'a, '_> {
 
     fn resident(&self) -> Option<Finding> {
         let resident = self.traffic.ledger.resident;
+        let left = self.history.and_then(|history| history.user.as_ref()).map(|case| format!("left by `{case}`"));
         let cause = match self.evidence.launch.map(|launch| launch.cache) {
+            _ if let Some(left) = &left => left,
             Some(CacheState::Warm) => "left by the launch before",
             Some(CacheState::Uploaded) if self.writes().is_empty() => "left by the upload, which passes through L2",
             Some(CacheState::Cold) => "written by this kernel before it reads them",
@@ -410,10 +414,11 @@ impl<'a> Buffer<'a, '_> {
 
     fn earlier(&self) -> Option<Finding> {
         let earlier = self.traffic.ledger.earlier_writes;
+        let writer = self.history.and_then(|history| history.writer.as_ref());
         (earlier > 0).then(|| {
             let text = format!(
-                "An upload or the launch before left {} of `{}` unwritten in L2, and it is written back on this \
-                 kernel's account.",
+                "{} left {} of `{}` unwritten in L2, and it is written back on this kernel's account.",
+                writer.map_or("An upload or the launch before".into(), |case| format!("`{case}`")),
                 bytes(earlier),
                 self.name,
             );

@@ -5,6 +5,7 @@ mod advice;
 mod against_model;
 mod alignment;
 mod buffers;
+mod chain;
 mod dram_counters;
 mod eviction;
 mod excess;
@@ -20,6 +21,7 @@ mod shared_counters;
 use warptally_core::{Counter, Profiler, Space};
 
 pub(crate) use access::Pattern;
+pub(crate) use chain::own_dram_bytes;
 use excess::Excess;
 pub(crate) use inlining::line_of;
 use warptally_model::Replay;
@@ -50,6 +52,7 @@ pub fn findings(evidence: &Evidence) -> Vec<Finding> {
     drafts.extend(local::finding(evidence, replay.as_ref()));
     let mut found = advice::settle(evidence, replay.as_ref(), drafts);
     evidence.prediction.into_iter().for_each(|prediction| inlining::place(evidence, prediction, &mut found));
+    found.extend(chain::findings(evidence));
     if let Some(measured) = evidence.measured {
         found.extend(l1_counters::findings(evidence, measured));
         if evidence.prediction.is_none() {

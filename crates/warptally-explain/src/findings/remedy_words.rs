@@ -113,7 +113,7 @@ pub(super) fn action(evidence: &Evidence, symptom: &Symptom, trial: &Trial) -> O
         Change::Sort { indices } => format!(
             "If the threads' items may come in any order, sort them by `{indices}`. What the sort costs is not counted."
         ),
-        Change::Registers => return None,
+        Change::Registers | Change::Fuse { .. } => return None,
     };
     let fewer = trial.blocks_per_sm.zip(evidence.prediction).map(|(blocks, prediction)| {
         format!(" An SM then holds {blocks} blocks, and not {}.", prediction.occupancy.blocks_per_sm)

@@ -11,16 +11,17 @@ use warptally_core::{Measure, Remedy};
 
 use crate::content::{DRAIN, Section, Table, TableRow, Topic, advice_label, folded_line};
 use crate::units::{bytes, count};
-use crate::{Explanation, Finding, Hazard};
+use crate::{Explanation, Finding, Hazard, WholeProgram};
 
 const STYLE: &str = include_str!("page.css");
 
-pub fn page(explanations: &[Explanation]) -> String {
-    let title = match explanations {
-        [only] => escape(only.name),
-        _ => format!("{} cases", explanations.len()),
+/// With a `program`, the page opens on its table.
+pub fn page(explanations: &[Explanation], program: Option<&WholeProgram>) -> String {
+    let (title, launches) = match (program, explanations) {
+        (Some(program), _) => (escape(&program.name), whole_program(program, explanations)),
+        (None, [only]) => (escape(only.name), String::new()),
+        (None, _) => (format!("{} cases", explanations.len()), launches::table(explanations)),
     };
-    let launches = if explanations.len() > 1 { launches::table(explanations) } else { String::new() };
     let cases: String = explanations.iter().enumerate().map(|(index, explanation)| case(index, explanation)).collect();
     format!(
         "<!doctype html>\n<html lang=\"en\"><head><meta charset=\"utf-8\">\n\
@@ -29,6 +30,14 @@ pub fn page(explanations: &[Explanation]) -> String {
          <title>{title} · warptally</title>\n<style>\n{STYLE}</style></head>\n\
          <body><nav><b>warptally</b></nav>\n{launches}{cases}</body></html>\n"
     )
+}
+
+fn whole_program(program: &WholeProgram, explanations: &[Explanation]) -> String {
+    let position = |case: Option<&str>| explanations.iter().position(|it| Some(it.name) == case);
+    let (section, links) = (program.section(), Vec::from_iter(program.leading_cases().into_iter().map(position)));
+    let paragraphs: String =
+        section.paragraphs.iter().map(|text| format!("<p class=\"faint\">{}</p>\n", prose(text))).collect();
+    panel(&section.title, &(table(&section.table, section.topic, &links) + &paragraphs))
 }
 
 fn escape(text: &str) -> String {
@@ -101,7 +110,7 @@ fn body(explanation: &Explanation, section: &Section) -> String {
         _ => None,
     };
     let paragraphs: String = section.paragraphs.iter().map(|text| format!("<p>{}</p>\n", prose(text))).collect();
-    format!("{}{}{paragraphs}", picture.unwrap_or_default(), table(&section.table, section.topic))
+    format!("{}{}{paragraphs}", picture.unwrap_or_default(), table(&section.table, section.topic, &[]))
 }
 
 fn hazard(hazard: &Hazard) -> String {
@@ -138,14 +147,15 @@ fn before_and_after(remedy: &Remedy) -> String {
     bar("moved", "before", remedy.before) + &bar("write", "after, modelled", remedy.after)
 }
 
-fn table(table: &Table, topic: Topic) -> String {
+/// The first cell of a row leads to the case that `links` has for it.
+fn table(table: &Table, topic: Topic, links: &[Option<usize>]) -> String {
     let columns = table.used_columns();
     let cell = |tag: &str, text: &str, is_figure: bool| {
         format!("<{tag}{}>{}</{tag}>", if is_figure { " class=\"figure\"" } else { "" }, escape(text))
     };
     let headings: String = columns.iter().map(|&(_, heading, is_figure)| cell("th", heading, is_figure)).collect();
     let span = columns.len();
-    let rows = table.rows.iter().map(|row| match row {
+    let rows = table.rows.iter().enumerate().map(|(number, row)| match row {
         TableRow::Caption(caption) => {
             format!("<tr class=\"caption\"><td colspan=\"{span}\">{}</td></tr>\n", escape(caption))
         }
@@ -154,8 +164,11 @@ fn table(table: &Table, topic: Topic) -> String {
         }
         TableRow::Cells(cells, tone) => {
             let text = |index: usize| cells.get(index).map_or("", String::as_str);
-            let cells: String =
-                columns.iter().map(|&(index, _, is_figure)| cell("td", text(index), is_figure)).collect();
+            let cells = columns.iter().map(|&(index, _, is_figure)| match links.get(number) {
+                Some(Some(case)) if index == 0 => format!("<td><a href=\"#case{case}\">{}</a></td>", escape(text(0))),
+                _ => cell("td", text(index), is_figure),
+            });
+            let cells: String = cells.collect();
             format!("<tr class=\"{}\">{cells}</tr>\n", class(tone))
         }
     });

@@ -7,7 +7,7 @@ use super::{Speed, Throughput, Tier};
 use crate::{Evidence, units};
 
 /// From this share of a peak on, that peak is taken to be what holds the kernel back.
-const BOUND_SHARE: f64 = 0.6;
+pub(crate) const BOUND_SHARE: f64 = 0.6;
 /// A shorter kernel spends most of its time starting and finishing.
 pub(crate) const SHORT_SECONDS: f64 = 10e-6;
 
@@ -38,6 +38,20 @@ impl Limit {
             Self::Tensor => "the tensor cores' arithmetic",
             Self::Issue => "instruction issue",
             Self::Blocks => "starting blocks",
+        }
+    }
+
+    /// For a column.
+    pub fn short_name(self) -> &'static str {
+        match self {
+            Self::Dram | Self::L2 => self.name(),
+            Self::OnChip => "L1",
+            Self::Host => "host link",
+            Self::Atomics => "atomics",
+            Self::Arithmetic => "arithmetic",
+            Self::Tensor => "tensor cores",
+            Self::Issue => "issue",
+            Self::Blocks => "blocks",
         }
     }
 

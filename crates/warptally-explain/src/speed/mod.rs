@@ -8,7 +8,7 @@ use serde::Serialize;
 use warptally_core::{Counter, Kind, SECTOR_BYTES, Space};
 use warptally_model::{Profile, SiteTraffic};
 
-pub(crate) use self::limits::{Limit, SHORT_SECONDS, atomics_on_a_line};
+pub(crate) use self::limits::{BOUND_SHARE, Limit, SHORT_SECONDS, atomics_on_a_line};
 use crate::Evidence;
 
 /// What a wavefront, or four sectors, can carry through L1 in one cycle.

@@ -75,7 +75,7 @@ fn page_of(name: &str, evidence: &[Evidence]) -> String {
         let sweep = Some(Sweep { parameter: "n", points: points.collect() });
         Explanation { name, evidence, findings, metrics: &metrics, sweep, ..Explanation::default() }
     });
-    page(&Vec::from_iter(explanations))
+    page(&Vec::from_iter(explanations), None)
 }
 
 #[test]

@@ -28,7 +28,7 @@ pub fn drawn(name: &str, draw: fn(&Explanation) -> String) -> String {
 }
 
 pub fn as_page(explanation: &Explanation) -> String {
-    page(std::slice::from_ref(explanation))
+    page(std::slice::from_ref(explanation), None)
 }
 
 #[test]
@@ -66,7 +66,7 @@ fn the_page_shows_the_conflict_and_its_cure_and_the_worst_launch_first() {
     let found = evidence.map(|it| findings(&it));
     let explanation =
         |index: usize| Explanation { evidence: evidence[index], findings: &found[index], ..Explanation::default() };
-    let page = page(&[0, 1, 2].map(explanation));
+    let page = page(&[0, 1, 2].map(explanation), None);
     let rows = ["#case2", "#case1", "#case0", "<article"].map(|link| page.find(link).unwrap());
     assert!(rows.is_sorted(), "{rows:?}");
 

@@ -38,6 +38,10 @@ pub fn register(parts: &Parts) -> TokenStream {
             }
             None => quote!(::core::option::Option::None),
         };
+        let after = match &case.after {
+            Some(name) => quote!(::core::option::Option::Some(#name)),
+            None => quote!(::core::option::Option::None),
+        };
         quote! {
             const _: () = {
                 #items
@@ -58,6 +62,7 @@ pub fn register(parts: &Parts) -> TokenStream {
                     model: __warptally_model #turbofish(),
                     bench: &[#(#bench),*],
                     omission: #omission,
+                    after: #after,
                     build: __warptally_case,
                 };
             };
@@ -92,6 +97,9 @@ fn build(parts: &Parts, case: &Case) -> TokenStream {
     let (asked_grid, asked_block) = (asked(&case.grid), asked(&case.block));
     let (names, [block, grid]) = (kernel.values().map(|param| &param.name), shape_variables(kernel));
     let inputs = case.inputs.iter().filter_map(|(index, value)| {
+        if let Some(name) = case.after.as_ref().and_then(|_| earlier_buffer(value)) {
+            return Some(quote!(#builder.share(#index, #name);));
+        }
         let (ty, input) = (&kernel.globals().nth(*index)?.ty, input(value));
         Some(quote!(#builder.input::<#ty>(#index, #input)?;))
     });
@@ -117,6 +125,14 @@ fn build(parts: &Parts, case: &Case) -> TokenStream {
         #(#budgets)*
         #results
     }
+}
+
+/// The name in `earlier(name)`.
+fn earlier_buffer(value: &Expr) -> Option<String> {
+    let Expr::Call(call) = value else { return None };
+    let name =
+        call.args.first().filter(|_| call.args.len() == 1 && as_name(&call.func).is_some_and(|it| it == "earlier"));
+    Some(as_name(name?)?.unraw().to_string())
 }
 
 /// A named fill, a closure from index to element, or else a `Vec`.

@@ -50,6 +50,16 @@ impl Client {
     }
 }
 
+/// A line that L2 holds, at its home or as a copy.
+#[derive(Clone, Copy)]
+pub struct Resident {
+    pub line: u32,
+    pub valid: u8,
+    pub dirty: u8,
+    pub is_copy: bool,
+    pub hint: L2Hint,
+}
+
 pub struct L2 {
     /// Sets `2n` and `2n + 1` mirror each other if there are two partitions.
     sets: Vec<Set>,
@@ -242,6 +252,32 @@ impl L2 {
         }
         (way.valid, way.dirty, way.earlier) = (way.valid | way.dirty, 0, 0);
         self.sets[set].note(index);
+    }
+
+    /// Brings in a line that an earlier launch left, as the youngest. Its stores are counted in `row`.
+    pub fn preload(&mut self, Resident { line, valid, dirty, is_copy, hint }: Resident, row: u32) {
+        if is_copy && self.partitions == 1 {
+            return;
+        }
+        let set = self.lines[line as usize].home as usize ^ usize::from(is_copy);
+        let index = self.touch(set, line, is_copy, hint);
+        let way = &mut self.sets[set].ways[index];
+        (way.valid, way.dirty, way.earlier) = (way.valid | valid, way.dirty | dirty, way.earlier | dirty);
+        self.counts[row as usize].add(Sectors::Filled, dirty & !valid);
+        self.lines[line as usize].writer = row;
+        self.sets[set].note(index);
+    }
+
+    /// The oldest first.
+    pub fn residents(&self) -> impl Iterator<Item = Resident> {
+        let of_age = move |age| {
+            self.sets.iter().enumerate().filter_map(move |(index, set)| {
+                let (&Way { line, valid, dirty, .. }, hint) = set.of_age(age);
+                let is_copy = self.lines.get(line as usize)?.home as usize != index;
+                Some(Resident { line, valid, dirty, is_copy, hint })
+            })
+        };
+        (0..WAYS).rev().flat_map(of_age)
     }
 
     /// Starts counting afresh for another launch, on what this one left.

@@ -12,7 +12,7 @@ pub struct Way {
     pub line: u32,
     pub valid: u8,
     pub dirty: u8,
-    /// The dirty sectors that only the launch before wrote.
+    /// The dirty sectors that only an earlier launch wrote.
     pub earlier: u8,
     /// How often it was passed over, while its write-back waited.
     waited: u8,
@@ -58,6 +58,17 @@ impl Set {
 
     pub fn has_dirty(&self) -> bool {
         self.dirty != 0
+    }
+
+    /// The way that is `age` places from the youngest, and the hint that it was last used with.
+    pub fn of_age(&self, age: usize) -> (&Way, L2Hint) {
+        let way = (self.order >> (4 * age)) as usize % WAYS;
+        let hint = match (self.first >> way & 1, self.last >> way & 1) {
+            (1, _) => L2Hint::EvictFirst,
+            (_, 1) => L2Hint::EvictLast,
+            _ => L2Hint::Normal,
+        };
+        (&self.ways[way], hint)
     }
 
     /// To be called when a way's dirty or partly written sectors have changed.

@@ -1,6 +1,7 @@
 //! The cache model: samples lines, orders their touches, sends them through L1 and L2, and scales the result up.
 
 mod backlog;
+mod carry;
 mod counts;
 mod l1;
 mod l2;
@@ -15,6 +16,7 @@ mod simulate;
 mod traffic;
 mod waits;
 
+pub use carry::L2Contents;
 pub use sample::{BlockSample, Sample, Sampler, Touch};
 pub use scenario::L2_SHARE;
-pub use traffic::{Demand, Traffic, traffic};
+pub use traffic::{Accounts, Demand, Traffic, traffic};

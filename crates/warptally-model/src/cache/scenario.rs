@@ -33,8 +33,17 @@ pub enum StoresLeave {
     Everything,
 }
 
+/// Which way a scenario leans. In a chain it starts from what the same outlook left in L2.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outlook {
+    Expected,
+    Optimistic,
+    Pessimistic,
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Scenario {
+    pub outlook: Outlook,
     pub occupancy: Occupancy,
     pub placement: Placement,
     /// Over how much of a block's life the starts of an SM's blocks are spread, once the first wave has gone.
@@ -82,6 +91,7 @@ impl Scenario {
             Pace::Loose => (0.42, 1.2),
         };
         Self {
+            outlook: Outlook::Expected,
             occupancy,
             placement: if never_fills_sms(demand) { Placement::InTurn } else { Placement::Dealt },
             stagger,
@@ -105,11 +115,12 @@ impl Scenario {
         }
     }
 
-    /// The expected scenario, then the others.
+    /// One for each outlook, in their order, then the others.
     pub fn all(demand: &Demand) -> Vec<Self> {
         let (&Demand { profile, occupancies, .. }, pace, backlog) = (demand, Pace::of(demand), backlog(demand));
         let expected = Self::expected(demand, pace, backlog);
         let optimistic = Self {
+            outlook: Outlook::Optimistic,
             placement: Placement::Together,
             stagger: 0.0,
             scatter: 0.0,
@@ -125,6 +136,7 @@ impl Scenario {
             ..expected
         };
         let pessimistic = Self {
+            outlook: Outlook::Pessimistic,
             placement: if expected.placement == Placement::InTurn { Placement::Dealt } else { Placement::InTurn },
             stagger: 1.0,
             scatter: 2.0,

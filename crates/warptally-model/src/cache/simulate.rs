@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use warptally_core::{CacheState, Hints, Kind, L1Hint, LINE_BYTES, Launch, Placement, Policy, Space, locate};
 
 use super::Demand;
+use super::carry::{Carrier, Lines};
 use super::counts::{Counts, Sectors};
 use super::l1::L1;
 use super::l2::{Client, L2};
@@ -36,6 +37,10 @@ pub struct Outcome {
     pub counts: Vec<Counts>,
     /// By buffer, then one for all other memory.
     pub deviations: Vec<Deviations>,
+    /// In a chain, by allocation and then for all other memory: what became of the stores of earlier launches.
+    pub carried: Vec<Counts>,
+    /// By allocation: the bytes that L2 held at the start.
+    pub held: Vec<f64>,
 }
 
 /// Whether L1 can serve the row's loads.
@@ -45,9 +50,11 @@ pub fn uses_l1(row: &SiteRow) -> bool {
         && !matches!(row.op.policy, Policy::AsyncCopyBypassL1 | Policy::Coherent | Policy::Prefetch)
 }
 
-/// The expected outcome and, if windows differ, those if each gap goes as its quieter and as its busier neighbour.
-pub fn simulate(demand: &Demand, scaling: &Scaling, scenario: &Scenario) -> Vec<Outcome> {
-    let &Demand { sample, launch, profile, .. } = demand;
+/// The expected outcome and, if windows differ, those if each gap goes as its quieter and as its busier neighbour. With
+/// them comes what L2 is left with, if another launch follows.
+pub fn simulate(demand: &Demand, scaling: &Scaling, scenario: &Scenario) -> (Vec<Outcome>, Option<Lines>) {
+    let &Demand { sample, launch, profile, link, .. } = demand;
+    let (rows, mut carrier) = (sample.rows.values.len(), link.map(|link| Carrier::new(demand, link)));
     let weight = sample.sampler.weight();
     let l1_lines = f64::from(scenario.occupancy.l1_bytes) * scenario.l1_share / (LINE_BYTES * weight) as f64;
     let new_l1 = || L1::new(profile.multiprocessors as usize, l1_lines, scenario.crowding, &sample.lines.values);
@@ -57,19 +64,22 @@ pub fn simulate(demand: &Demand, scaling: &Scaling, scenario: &Scenario) -> Vec<
         scenario,
         rows: sample.rows.values.iter().map(|row| Route::new(row, launch, scenario)).collect(),
         l1: sample.may_hit_l1().then(new_l1),
-        l2: L2::new(profile, scenario, weight, sample.rows.values.len()),
+        l2: L2::new(profile, scenario, weight, rows + link.map_or(0, |link| link.allocation_count + 1)),
         missed: vec![0; sample.lines.values.len()],
     };
     gpu.l2.lines.reserve(sample.lines.values.len());
-    sample.lines.values.iter().for_each(|&address| gpu.l2.add_line(address));
+    let groups = carrier.as_ref().map_or(&sample.lines.values[..], Carrier::groups);
+    groups.iter().for_each(|&address| gpu.l2.add_line(address));
+    let held = carrier.as_mut().map(|it| it.load(&mut gpu.l2, scenario.outlook, rows)).unwrap_or_default();
+    let known = gpu.l2.lines.len();
 
     let schedule = Schedule::new(demand, scenario);
-    let mut variants = Vec::new();
+    let (mut variants, mut stand_ins) = (Vec::new(), Vec::new());
     for number in 0..if launch.cache == CacheState::Warm { 2 } else { 1 } {
         if number > 0 {
             gpu.relaunch();
         }
-        let sms = schedule.sms(sample, scenario, number);
+        let sms = schedule.sms(sample, scenario, number + link.map_or(0, |link| link.position as u64));
         let mut done = 0;
         let mut counts_at = |end: usize| {
             let order = schedule.events(std::mem::replace(&mut done, end)..end);
@@ -77,12 +87,12 @@ pub fn simulate(demand: &Demand, scaling: &Scaling, scenario: &Scenario) -> Vec<
                 #[inline(always)]
                 || gpu.run(order, &sms),
             );
-            gpu.l2.counts.clone()
+            gpu.l2.counts[..rows].to_vec()
         };
         let steady = Vec::from_iter(schedule.steady.iter().map(|part| [part.start, part.end].map(&mut counts_at)));
         let last = counts_at(schedule.len());
         variants = if demand.is_partial() { scaling.to_launch(&steady, &last) } else { vec![last.clone()] };
-        gpu.stand_in(&last, &variants[0]);
+        stand_ins = gpu.stand_in(known, &last, &variants[0]);
     }
     gpu.l2.finish();
     let deviations = gpu.deviations();
@@ -92,9 +102,10 @@ pub fn simulate(demand: &Demand, scaling: &Scaling, scenario: &Scenario) -> Vec<
                 counts[state] = end[state];
             }
         }
-        Outcome { counts, deviations: deviations.clone() }
+        Outcome { counts, deviations: deviations.clone(), carried: gpu.l2.counts[rows..].to_vec(), held: held.clone() }
     };
-    variants.into_iter().map(outcome).collect()
+    let left = carrier.filter(|_| link.is_some_and(|link| link.is_followed)).map(|it| it.save(&gpu.l2, &stand_ins));
+    (variants.into_iter().map(outcome).collect(), left)
 }
 
 /// What the caches do with a row's touches.
@@ -195,8 +206,9 @@ impl Gpu<'_> {
     }
 
     /// If the sampled blocks have not turned L2 over, the rest of the launch still changes what it holds at the end.
-    /// Anonymous lines stand in for that, from each row at the rate at which it brought in new ones.
-    fn stand_in(&mut self, sampled: &[Counts], whole: &[Counts]) {
+    /// Anonymous lines stand in for that, from each row at the rate at which it brought in new ones. They follow the
+    /// `known` lines, and this gives the buffer of each.
+    fn stand_in(&mut self, known: usize, sampled: &[Counts], whole: &[Counts]) -> Vec<Option<u32>> {
         let mut total = 0.0;
         let still_to_come = whole.iter().zip(sampled).map(|(whole, sampled)| {
             total += (whole.lines_brought_in() - sampled.lines_brought_in()).max(0.0);
@@ -212,13 +224,15 @@ impl Gpu<'_> {
         }
         let per_line = |sum: &Counts| (sum[Sectors::FirstWritten] + sum[Sectors::Rewritten]) / sum.lines_brought_in();
         let dirtied: Vec<f64> = rows.iter().map(|row| per_line(&by_buffer[&row.buffer])).collect();
-        let known = self.sample.lines.values.len();
+        let mut buffers = vec![None; self.l2.lines.len() - known];
         let brought_in: f64 = sampled.iter().map(Counts::lines_brought_in).sum();
         for index in 0..total.min(2.0 * self.l2.capacity() as f64 - brought_in) as usize {
             if known + index == self.l2.lines.len() {
                 self.l2.add_line(STAND_IN_LINES + index as u64);
+                buffers.push(None);
             }
             let number = bounds.partition_point(|&bound| bound < fraction(index as u64) * total);
+            buffers[index] = rows[number].buffer;
             let (row, line) = (self.rows[number], (known + index) as u32);
             let hints = Hints { fetch: Hints::NONE.fetch, ..row.hints };
             let client = Client::new(number as u32, mix(line.into()) as u32, hints);
@@ -229,6 +243,7 @@ impl Gpu<'_> {
                 self.l2.write(client, line, (touched_sectors(bytes), bytes), false, row.is_on_host);
             }
         }
+        buffers
     }
 
     /// One line is drawn from each group, so the error shows in the differences between neighbouring groups.

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use rayon::prelude::*;
 use warptally_core::{CacheState, Kind, L2Hint, Launch, Placement, SECTOR_BYTES, Space};
 
+use super::carry::{L2Contents, Lines};
 use super::counts::{Counts, Sectors};
 use super::merging::{Merged, merged};
 use super::sample::Sample;
@@ -20,7 +21,7 @@ use crate::gaps::Gap;
 use crate::needed::Needed;
 use crate::plan::Window;
 use crate::span::Span;
-use crate::{Ledger, Occupancy, Profile};
+use crate::{EarlierWrites, Ledger, Link, Occupancy, Profile};
 
 const SECTOR: f64 = SECTOR_BYTES as f64;
 /// How many standard deviations of sampling error a range allows.
@@ -64,9 +65,19 @@ pub struct Demand<'a> {
     pub needed_error: f64,
     /// Whether the sample has only the first accesses of each block.
     pub is_partly_ordered: bool,
+    pub link: Option<&'a Link>,
 }
 
 impl Demand<'_> {
+    /// Whether L2 starts with none of the launch's data.
+    fn is_cold(&self) -> bool {
+        self.launch.cache == CacheState::Cold && self.before().is_none()
+    }
+
+    fn before(&self) -> Option<&L2Contents> {
+        self.link?.before.as_deref()
+    }
+
     /// Whether the launch goes on past the sample.
     pub fn is_partial(&self) -> bool {
         self.is_partly_ordered || (self.sample.blocks.len() as u64) < self.launch.grid.count()
@@ -99,14 +110,39 @@ pub struct RowTraffic {
     pub write_share: f64,
 }
 
-/// One for each buffer, then one for local memory and a module's variables.
-pub fn traffic(demand: &Demand) -> Vec<Traffic> {
+#[derive(Default)]
+pub struct Accounts {
+    /// One for each buffer, then one for local memory and a module's variables. After another launch, a last one has
+    /// that launch's other memory.
+    pub traffic: Vec<Traffic>,
+    pub earlier: Vec<EarlierWrites>,
+    pub l2_after: Option<L2Contents>,
+}
+
+pub fn traffic(demand: &Demand) -> Accounts {
     let (scaling, scenarios) = (Scaling::new(demand), Scenario::all(demand));
     let merged = merged(demand.sample, demand.occupancies[0].blocks_per_sm);
-    let outcomes: Vec<Outcome> =
-        scenarios.par_iter().flat_map_iter(|scenario| simulate(demand, &scaling, scenario)).collect();
+    let (outcomes, left): (Vec<Vec<Outcome>>, Vec<Option<Lines>>) =
+        scenarios.par_iter().map(|scenario| simulate(demand, &scaling, scenario)).unzip();
+    let outcomes = Vec::from_iter(outcomes.into_iter().flatten());
     let buffers = (0..demand.launch.buffers.len() as u32).map(Some).chain([None]);
-    buffers.map(|buffer| Account::new(demand, &outcomes, &merged, buffer).traffic()).collect()
+    let mut accounts = Vec::from_iter(buffers.map(|buffer| Account::new(demand, &outcomes, &merged, buffer)));
+
+    let mut earlier = Vec::new();
+    if let Some(link) = demand.link.filter(|link| link.before.is_some()) {
+        let carried = Vec::from_iter((0..=link.allocation_count).filter(|it| !link.allocations.contains(it)));
+        let others = Account { rows: Vec::new(), carried, ..Account::new(demand, &outcomes, &merged, None) };
+        for &allocation in others.carried.iter().filter(|&&it| it < link.allocation_count) {
+            let bytes = |which| (outcomes[0].carried[allocation][which] * others.weight) as u64;
+            let (all, left_dirty) = (bytes(Sectors::Earlier), bytes(Sectors::LeftDirty));
+            earlier.extend((all > 0).then(|| EarlierWrites { allocation, written_back: all - left_dirty, left_dirty }));
+        }
+        accounts.push(others);
+    }
+    let left = Vec::from_iter(left.into_iter().flatten().take(3)).try_into().ok();
+    let uploaded = accounts.iter().map(|account| account.uploaded().high);
+    let l2_after = demand.link.zip(left).map(|(link, lines)| L2Contents::new(demand, link, lines, uploaded));
+    Accounts { traffic: accounts.iter().map(Account::traffic).collect(), earlier, l2_after }
 }
 
 /// The DRAM bytes of one buffer in one scenario.
@@ -145,6 +181,8 @@ struct Account<'a> {
     buffer: Option<u32>,
     /// With their sectors at L1 and their numbers in the sample.
     rows: Vec<(SiteRow, Span, Option<usize>)>,
+    /// The allocations of a chain whose earlier stores it answers for.
+    carried: Vec<usize>,
     needed: Sides<Extent>,
     /// The bytes that a sampled sector stands for.
     weight: f64,
@@ -162,6 +200,7 @@ impl<'a> Account<'a> {
             merged,
             buffer,
             rows,
+            carried: Vec::from_iter(demand.link.zip(buffer).map(|(link, buffer)| link.allocations[buffer as usize])),
             needed: Sides::from_fn(|side| buffer.map(|it| demand.needed[it as usize][side].extent).unwrap_or_default()),
             weight: demand.sample.sampler.weight() as f64 * SECTOR,
         }
@@ -313,7 +352,8 @@ impl<'a> Account<'a> {
     }
 
     fn dram(&self, outcome: &Outcome) -> Dram {
-        let own = self.counts(outcome, |_| true);
+        let carried = self.carried.iter().map(|&allocation| &outcome.carried[allocation]);
+        let own = carried.fold(self.counts(outcome, |_| true), |sum, counts| sum.plus(counts, 1.0));
         let all = outcome.counts.iter().fold(Counts::default(), |sum, counts| sum.plus(counts, 1.0));
         // A buffer too small to be sampled is taken to fare as the others do.
         let guide = |which| if own[which] > 0.0 { &own } else { &all };
@@ -326,7 +366,7 @@ impl<'a> Account<'a> {
         let reads = guide(Sectors::FirstRead);
         let is_cold = self.demand.launch.cache != CacheState::Warm && own[Sectors::FirstRead] == 0.0;
         let hit = if is_cold { 0.0 } else { 1.0 - reads[Sectors::FirstFetched] / reads[Sectors::FirstRead].max(1.0) };
-        let writes = guide(Sectors::FirstWritten);
+        let writes = if own[Sectors::Earlier] > 0.0 { &own } else { guide(Sectors::FirstWritten) };
         let written = writes[Sectors::FirstWritten] + writes[Sectors::Rewritten] + writes[Sectors::Earlier];
         let left = if written > 0.0 { (writes[Sectors::LeftDirty] / written).min(1.0) } else { 1.0 };
         let drain_fills = bytes(Sectors::LeftPartial).min(bytes(Sectors::Filled));
@@ -342,6 +382,10 @@ impl<'a> Account<'a> {
             earlier: bytes(Sectors::Earlier),
             left_dirty: 0.0,
         };
+        // Hits at the sample's rate cannot outnumber what L2 has had.
+        if let Some(held) = self.held(outcome).filter(|_| self.demand.is_partial()) {
+            dram.resident = dram.resident.min(held + first_written);
+        }
         // New lines cannot outlast the buffer: past its end, the launch must be coming back to old ones.
         if self.comes_back() {
             dram.refetched += returns(bytes(Sectors::FirstRead), first_read);
@@ -349,6 +393,26 @@ impl<'a> Account<'a> {
         }
         dram.left_dirty = (dram.total_write() * left).min(self.demand.profile.l2_bytes as f64);
         dram
+    }
+
+    /// The bytes of the buffer that the launch before left in L2, if there is such a launch.
+    fn held(&self, outcome: &Outcome) -> Option<f64> {
+        self.demand.before().and(self.buffer).map(|_| outcome.held[self.carried[0]])
+    }
+
+    /// By how many bytes the hits on what the launch before left may be more, and fewer, than any scenario has them.
+    fn unsure_hits(&self, dram: &Dram) -> (f64, f64) {
+        let Some((before, held)) = self.demand.before().zip(self.held(&self.outcomes[0])) else { return (0.0, 0.0) };
+        let missed = dram.first_read - dram.resident;
+        if !self.demand.profile.is_well_known() {
+            return (missed.min(self.demand.profile.l2_bytes as f64), dram.resident);
+        }
+        let mut unsure = before.unsure.get(self.carried[0]).copied().unwrap_or(0.0);
+        // Blocks past the sample may come to lines that the sampled ones did not, or come too late.
+        if self.demand.is_partial() && !(self.is_sure_to_stay() && missed <= MECHANISM_ERROR * dram.first_read) {
+            unsure += held;
+        }
+        (unsure.min(missed), unsure.min(dram.resident))
     }
 
     /// Whether the launch goes on past the sample, over a buffer too large to stay in L2.
@@ -410,7 +474,7 @@ impl<'a> Account<'a> {
             + line_error(dram.fills + dram.unasked, self.weight)
             + atomics * dram.refetched / 3.0
             + self.demand.needed_error * dram.first_read;
-        let is_short = self.is_short() && !(self.is_sure_to_stay() && self.demand.launch.cache == CacheState::Cold);
+        let is_short = self.is_short() && !(self.is_sure_to_stay() && self.demand.is_cold());
         let unknown = self.unknown_bytes(is_short, SiteRow::reads);
         let overfetch =
             if profile.is_well_known() { 2 * spared } else { read.fetched_bytes - read.sector_bytes } as f64;
@@ -431,15 +495,17 @@ impl<'a> Account<'a> {
         traffic.unavoidable = dram.first_read + dram.first_written;
         traffic.open =
             open(all_reads.expected * pieces, dram.first_read) + open(all_writes.expected, dram.first_written);
-        let reads = reads.widened(open(dram.refetched, 0.0), more_reads);
-        let is_cold_input = self.demand.launch.cache == CacheState::Cold && all_writes.high == 0.0;
+        let (more_hits, fewer_hits) = self.unsure_hits(&dram);
+        let reads = reads.widened(open(dram.refetched, 0.0) + more_hits, more_reads + fewer_hits);
+        let is_cold_input = self.demand.is_cold() && all_writes.high == 0.0;
         let least = (dram.first_read * (1.0 - self.demand.needed_error) - fewer - overfetch) * f64::from(is_cold_input);
         traffic.dram_read = expecting(reads.within(least.min(reads.expected), f64::MAX), total_read);
         traffic.drain_read = over(&|dram| dram.drain_fills).widened(0.2 * dram.drain_fills, 0.2 * dram.drain_fills);
 
         let error = self.sampling_error(|deviations| deviations.rewritten)
             + MECHANISM_ERROR * (dram.rewritten + dram.earlier)
-            + self.demand.needed_error * dram.first_written;
+            + self.demand.needed_error * dram.first_written
+            + more_hits.max(fewer_hits).min(dram.first_written);
         // An upload's lines may still be dirty.
         let uploaded = if profile.is_well_known() { uploaded.expected } else { uploaded.high };
         let (fewer, more) = self.needed_range(Side::Written);

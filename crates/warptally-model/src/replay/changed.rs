@@ -5,7 +5,7 @@ use warptally_core::{BlockBox, BlockTrace, Change, Dim3, Executor, Fault, Launch
 use super::regroup::{swap_threads, swapped};
 use super::trial::Candidate;
 use super::{Replay, rewrite};
-use crate::{Options, Prediction, predict};
+use crate::{Link, Options, Prediction, predict};
 
 /// A shortened run has this share of the work of the launch's own prediction, within these limits.
 const SHARE_OF_WORK: u64 = 16;
@@ -39,7 +39,8 @@ impl Replay<'_> {
         let own = self.prediction;
         let work_limit =
             (own.instructions / own.coverage.blocks * own.coverage.blocks_run / SHARE_OF_WORK).clamp(WORK.0, WORK.1);
-        let options = Options { work_limit, resources: Some(own.resources), ..Options::default() };
+        let link = own.link.clone().map(|link| Link { is_followed: false, ..link });
+        let options = Options { work_limit, resources: Some(own.resources), link, ..Options::default() };
         let mut prediction = None;
         self.rerun.with_executor(bound, &mut |inner| {
             prediction = predict(&Changed { inner, bound, changes }, &launch, self.rerun.profile(), &options).ok();

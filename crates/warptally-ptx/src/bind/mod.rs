@@ -1,5 +1,6 @@
 //! Fits a kernel to one launch: checks the arguments, and lays out parameters and variables.
 
+pub mod inputs;
 mod layout;
 mod reports;
 pub mod variables;

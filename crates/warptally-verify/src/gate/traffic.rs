@@ -47,15 +47,16 @@ impl<'a> Current<'a> {
             counter.space().is_some_and(|space| space != Space::Local || prediction.is_machine_code)
         });
         let widest = at_l1.map(|(_, estimate)| estimate.high - estimate.low).max();
+        let start = modelled.predecessors().map_or(launch.cache.to_string(), |before| format!("after {}", before.case));
         let accepted = Accepted {
-            inputs: Some(inputs_fingerprint(launch)),
+            inputs: Some(inputs_fingerprint(modelled.declared_launch())),
             hazards: Some(modelled.hazards.iter().map(|hazard| hazard.signature()).collect()),
             written: (!prediction.coverage.is_extrapolated())
                 .then(|| prediction.buffers.iter().map(|buffer| buffer.needed_write_bytes).collect()),
             sampling_error: widest.filter(|&width| width > 0 && prediction.coverage.is_extrapolated()),
             compiler: compiler.into(),
             device: modelled.profile.name.clone(),
-            launch: format!("grid {}, block {}, {}", launch.grid, launch.block, launch.cache),
+            launch: format!("grid {}, block {}, {start}", launch.grid, launch.block),
             figures: counts.chain(caches).collect(),
             machine_code: None,
         };

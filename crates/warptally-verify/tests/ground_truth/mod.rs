@@ -43,10 +43,12 @@ impl GroundTruth {
         let file = case_file::load(folder.join("cases.toml")).expect("the case file");
         let readings =
             file.cases.iter().map(|case| measured.remove(case.name()).expect("the case's counters")).collect();
-        let (entries, ptx) =
-            (file.cases.into_iter().map(Entry::File), std::fs::read_to_string(&file.ptx).expect("the PTX"));
+        let (entries, ptx) = (
+            file.cases.into_iter().map(Entry::File),
+            std::fs::read_to_string(file.ptx.expect("a PTX file")).expect("the PTX"),
+        );
         let code = Code::new("kernels.ptx", &[ptx], source).expect("valid PTX");
-        let suite = Suite { entries: entries.collect(), code, compiler: String::new() };
+        let suite = Suite::new(entries.collect(), code);
         Self { suite, profile: Rc::new(Profile::builtin(device).expect("a built-in profile")), readings }
     }
 

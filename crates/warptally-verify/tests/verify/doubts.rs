@@ -224,7 +224,7 @@ fn only_local_memory_or_a_polling_loop_covers_a_tenfold_count() {
         let folder = format!("{}/../../testdata/{folder}", env!("CARGO_MANIFEST_DIR"));
         let file = case_file::load(format!("{folder}/cases.toml")).unwrap();
         let recordings = Recordings::load(format!("{folder}/cases.recordings/h100.toml").as_ref()).unwrap().unwrap();
-        let ptx = std::fs::read_to_string(&file.ptx).unwrap();
+        let ptx = std::fs::read_to_string(file.ptx.as_ref().unwrap()).unwrap();
         let suite = Suite::of_ptx(file.cases.into_iter().map(Entry::File).collect(), &ptx, "k.ptx", "").unwrap();
         for entry in &suite.entries {
             let modelled = warptally_verify::model(&suite, entry, &Rc::new(Profile::reference()), Request::default());

@@ -76,13 +76,8 @@ impl Hardware for Scripted {
         Ok(wanted.iter().map(|&buffer| buffers[buffer].clone()).collect())
     }
 
-    fn measure(
-        &mut self,
-        image: Image,
-        launch: &Launch,
-        extra: &[Counter],
-        repeats: u32,
-    ) -> Result<Readings, GpuError> {
+    fn measure(&mut self, steps: &[(Image, &Launch)], extra: &[Counter], repeats: u32) -> Result<Readings, GpuError> {
+        let &(image, launch) = steps.last().unwrap();
         let predict = |executor: &dyn Executor| {
             warptally_model::predict(executor, launch, &Profile::reference(), &Options::default())
         };

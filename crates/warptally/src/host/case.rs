@@ -5,8 +5,8 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use warptally_core::{
-    AllowedLine, Budget, CacheState, Case, CheckId, Dim3, Executor, Launch, Memory, Omission, Placement, Quantity,
-    Results, Site, SourceCase,
+    After, AllowedLine, Budget, CacheState, Case, CheckId, Dim3, Executor, Launch, Memory, Omission, Placement,
+    Quantity, Results, Site, SourceCase,
 };
 
 use super::executor::{Model, SourceExecutor};
@@ -41,6 +41,7 @@ pub struct CaseSource {
     pub model: Model,
     pub bench: &'static [(&'static str, i128)],
     pub omission: Option<Omission<'static>>,
+    pub after: Option<&'static str>,
     pub build: fn(&mut CaseBuilder) -> Refusable,
 }
 
@@ -75,11 +76,12 @@ impl SourceCase for CaseSource {
             allow: Vec::new(),
             allowed_lines: Vec::new(),
             budgets: Vec::new(),
+            shared: Vec::new(),
         };
         let site = site(self.file, self.line);
         unwind::catch_refusal(|| (self.build)(&mut builder).and_then(|()| builder.plan.validate()))
             .map_err(|reason| format!("{site}: case `{}` cannot be made: {reason}", self.name))?;
-        let CaseBuilder { plan, results, allow, allowed_lines, budgets, .. } = builder;
+        let CaseBuilder { plan, results, allow, allowed_lines, budgets, shared, .. } = builder;
         Ok(Case {
             name: self.name(),
             site,
@@ -89,6 +91,12 @@ impl SourceCase for CaseSource {
             allow,
             allowed_lines,
             budgets,
+            after: self.after.map(|case| After {
+                case: case.into(),
+                shared,
+                is_by_name: false,
+                read_later: Vec::new(),
+            }),
         })
     }
 
@@ -98,6 +106,10 @@ impl SourceCase for CaseSource {
 
     fn omission(&self) -> Option<Omission<'_>> {
         self.omission
+    }
+
+    fn after(&self) -> Option<&str> {
+        self.after
     }
 
     fn executor<'a>(&self, launch: &'a Launch, memory: &'a Memory) -> Box<dyn Executor + 'a> {
@@ -116,6 +128,7 @@ pub struct CaseBuilder<'a> {
     allow: Vec<CheckId>,
     allowed_lines: Vec<AllowedLine>,
     budgets: Vec<Budget>,
+    shared: Vec<(usize, String)>,
 }
 
 impl CaseBuilder<'_> {
@@ -155,6 +168,11 @@ impl CaseBuilder<'_> {
         }
         target.fill = input.into_fill(buffer as u64, target.bytes());
         Ok(())
+    }
+
+    /// Makes a buffer the memory that an earlier case calls `name`.
+    pub fn share(&mut self, buffer: usize, name: &str) {
+        self.shared.push((buffer, name.into()));
     }
 
     pub fn cache(&mut self, cache: CacheState) {

@@ -3,7 +3,7 @@
 use warptally_cases::Entry;
 use warptally_core::CacheState;
 use warptally_gpu::GpuError;
-use warptally_verify::{Analysis, Hardware, Instruments, Request, lack_of_machine_code};
+use warptally_verify::{Analysis, Hardware, Instruments, LastChain, Request, lack_of_machine_code};
 
 use super::Args;
 use super::subject::Subject;
@@ -15,8 +15,9 @@ use crate::{device, sweep};
 /// The other cache states triple the work, so they are left out when a filter picks more cases than this.
 pub const FEW_CASES: usize = 4;
 
-pub fn subjects(Project { suite, files }: &Project, args: &Args) -> Result<Vec<Subject>> {
-    let (gpu, trouble) = match (!args.no_gpu).then(device::open_gpu) {
+/// For the table of a whole program, which has its own times, the GPU is left alone.
+pub fn subjects(Project { suite, files }: &Project, args: &Args, is_whole_program: bool) -> Result<Vec<Subject>> {
+    let (gpu, trouble) = match (!args.no_gpu && !is_whole_program).then(device::open_gpu) {
         Some(Ok(session)) => (Some(Box::new(session) as Box<dyn Hardware>), None),
         Some(Err(GpuError::NoDriver(_))) | None => (None, None),
         Some(Err(error)) => (None, Some(format!("The GPU was not used: {error}"))),
@@ -25,9 +26,10 @@ pub fn subjects(Project { suite, files }: &Project, args: &Args) -> Result<Vec<S
     let (profile, sm) = (instruments.profile.clone(), instruments.sm());
 
     let progress = Progress::new(suite.entries.len() * (1 + args.sweep.as_ref().map_or(0, |sweep| sweep.values.len())));
+    let last_chain = LastChain::default();
     let explain = |entry: &Entry| {
         progress.begin(&entry.name());
-        let request = Request { sm: Some(sm), ..args.request(entry)? };
+        let request = Request { sm: Some(sm), last_chain: Some(&last_chain), ..args.request(entry)? };
         let model = |request: Request| {
             let modelled = warptally_verify::model(suite, entry, &profile, request);
             modelled.map_err(|check| Error {
@@ -38,10 +40,11 @@ pub fn subjects(Project { suite, files }: &Project, args: &Args) -> Result<Vec<S
         // The CPU goes first: it names the line of a fault that would only stop the GPU.
         let mut subject = Subject::new(entry.name(), instruments.observe(suite, model(request)?));
         subject.notes.extend(trouble.clone());
-        subject
-            .notes
-            .extend(lack_of_machine_code(&suite.code, sm).map(|lack| format!("Not checked: {}.", lack.message)));
-        if suite.entries.len() <= FEW_CASES {
+        subject.notes.extend(
+            lack_of_machine_code(suite.code_of(&entry.name()), sm)
+                .map(|lack| format!("Not checked: {}.", lack.message)),
+        );
+        if suite.entries.len() <= FEW_CASES && entry.after().is_none() {
             subject.states = states(&subject.analysis, |cache| {
                 let modelled = model(Request { cache: Some(cache), ..request })?;
                 let other = instruments.observe(suite, modelled.clone());
@@ -59,7 +62,7 @@ pub fn subjects(Project { suite, files }: &Project, args: &Args) -> Result<Vec<S
         }
         Ok(subject)
     };
-    suite.entries.iter().map(explain).collect()
+    suite.entries.iter().filter(|entry| !is_whole_program || entry.omission().is_none()).map(explain).collect()
 }
 
 /// The launch from each cache state. `analyse` gives those that are not its own.

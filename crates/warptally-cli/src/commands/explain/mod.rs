@@ -8,9 +8,10 @@ mod subject;
 
 use std::path::{Path, PathBuf};
 
-use warptally_cases::{Entry, text};
-use warptally_explain::Explanation;
+use warptally_cases::{Entry, Program, text};
+use warptally_explain::{Cost, Explanation};
 use warptally_exports::{DecimalMark, dictionary};
+use warptally_model::Profile;
 use warptally_verify::report::Outcome;
 use warptally_verify::{Depth, Request};
 
@@ -19,7 +20,7 @@ use crate::error::{Error, Result};
 use crate::home::Home;
 use crate::output::{print, protect};
 use crate::progress;
-use crate::project::Selection;
+use crate::project::{Cases, Selection};
 use crate::sweep::Sweep;
 use subject::Sources;
 
@@ -70,7 +71,11 @@ enum Decimal {
     Comma,
 }
 
-pub fn run(home: &Home, args: Args) -> Result<Outcome> {
+pub fn run(home: &Home, mut args: Args) -> Result<Outcome> {
+    let program = args.whole_program(home)?;
+    if let Some(profile) = program.as_ref().and_then(|program| Profile::for_gpu_name(&program.gpu)) {
+        args.selection.device.device.get_or_insert(profile.name);
+    }
     let mark = args.decimal.map(|decimal| match decimal {
         Decimal::Point => DecimalMark::Point,
         Decimal::Comma => DecimalMark::Comma,
@@ -78,12 +83,13 @@ pub fn run(home: &Home, args: Args) -> Result<Outcome> {
     let launches = args.counters.as_deref().map(|path| input::read(path, mark)).transpose()?;
     args.html.iter().try_for_each(|html| protect(html, args.counters.clone()))?;
     let Selection { filter, source, .. } = &args.selection;
-    let names_cases = !filter.is_empty() || source.cases.is_some() || source.ptx.is_some();
+    let names_cases = !filter.is_empty() || source.cases.is_some() || source.ptx.is_some() || program.is_some();
     let purpose = Purpose {
-        uses_gpu: launches.is_none() && !args.no_gpu,
-        exported_sm: launches.iter().flatten().find_map(|launch| {
-            launch.sm.or_else(|| Some(warptally_model::Profile::for_gpu_name(launch.gpu.as_ref()?)?.sm))
-        }),
+        uses_gpu: launches.is_none() && !args.no_gpu && program.is_none(),
+        exported_sm: launches
+            .iter()
+            .flatten()
+            .find_map(|launch| launch.sm.or_else(|| Some(Profile::for_gpu_name(launch.gpu.as_ref()?)?.sm))),
         ..Purpose::default()
     };
     let project = names_cases.then(|| args.selection.open(home, args.html.as_deref(), purpose)).transpose();
@@ -91,7 +97,7 @@ pub fn run(home: &Home, args: Args) -> Result<Outcome> {
     // JSON has every launch of an export; a reader is better served by one summary of those that are alike.
     let (each, summed_up) = match (&launches, &project) {
         (Some(launches), _) => export::subjects(launches, project.as_ref(), &args)?,
-        (None, Some(project)) => (Vec::new(), case::subjects(project, &args)?),
+        (None, Some(project)) => (Vec::new(), case::subjects(project, &args, program.is_some())?),
         (None, None) => {
             return Err(Error::invalid(
                 "name a case to explain (`list` shows them), or give an export with `--counters FILE`",
@@ -104,11 +110,19 @@ pub fn run(home: &Home, args: Args) -> Result<Outcome> {
     let metrics = Vec::from_iter(dictionary::entries().iter().map(|entry| entry.name));
     let explanations = summed_up.iter().map(|subject| subject.explanation(&sources, &metrics));
     let explanations = Vec::from_iter(explanations.map(|it| Explanation { is_verbose: args.verbose, ..it }));
+    let whole = program.map(|program| {
+        let cost = |it: &Explanation| Some((it.name.to_owned(), Ok(Cost::of(&it.evidence, it.findings)?)));
+        let profile = explanations.iter().find_map(|it| it.evidence.profile).map_or("", |profile| &profile.name);
+        crate::program::whole(&program, &explanations.iter().filter_map(cost).collect(), profile)
+    });
     if let Some(path) = &args.html {
-        text::write(path, &warptally_explain::page(&explanations))?;
+        text::write(path, &warptally_explain::page(&explanations, whole.as_ref()))?;
         progress::say(&format!("Wrote {}", path.display()));
     }
     print(&match args.format {
+        Format::Text if let Some(whole) = &whole => {
+            warptally_explain::program_text(whole) + "\nName a kernel or a case to see it in depth.\n"
+        }
         Format::Text => explanations.iter().map(warptally_explain::text).collect::<Vec<_>>().join("\n\n"),
         Format::Json => json::render(each),
     })?;
@@ -116,6 +130,16 @@ pub fn run(home: &Home, args: Args) -> Result<Outcome> {
 }
 
 impl Args {
+    /// What `capture` saw, if all of a capture is to be explained.
+    fn whole_program(&self, home: &Home) -> Result<Option<Program>> {
+        let Selection { filter, source, .. } = &self.selection;
+        let is_whole = filter.is_empty() && self.counters.is_none() && self.sweep.is_none() && source.ptx.is_none();
+        if !is_whole || source.cases.is_none() && !matches!(home, Home::Bundle { .. }) {
+            return Ok(None);
+        }
+        Ok(Program::load(&Cases::find(home, source, &[])?.files.program())?)
+    }
+
     /// How a case is to be modelled.
     fn request<'a>(&self, entry: &'a Entry) -> Result<Request<'a>> {
         if self.bench && entry.bench().is_empty() {

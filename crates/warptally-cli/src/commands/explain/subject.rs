@@ -110,7 +110,11 @@ impl Sources {
         for traffic in predictions.flat_map(|modelled| &modelled.prediction.sites) {
             let file = &traffic.site.file;
             sources.0.entry(file.clone()).or_insert_with(|| {
-                project.suite.code.text_of(file).or_else(|| read_source(&project.files.root.join(file)))
+                project
+                    .suite
+                    .codes()
+                    .find_map(|code| code.text_of(file))
+                    .or_else(|| read_source(&project.files.root.join(file)))
             });
         }
         sources

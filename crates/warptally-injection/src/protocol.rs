@@ -1,0 +1,1 @@
+../../warptally-capture/src/protocol.rs

@@ -1,0 +1,69 @@
+//! Launches that run one after another over shared memory, each on what the one before left in L2.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use warptally_core::Launch;
+
+use crate::Prediction;
+use crate::cache::L2Contents;
+
+/// A launch's place in a chain. The chain numbers its allocations from 0, in the order of their first use.
+#[derive(Clone, Debug)]
+pub struct Link {
+    /// How many launches came before.
+    pub position: usize,
+    /// For each of the launch's buffers, its allocation.
+    pub allocations: Vec<usize>,
+    /// How many allocations this launch and the earlier ones have.
+    pub allocation_count: usize,
+    /// `None` for the first launch.
+    pub before: Option<Arc<L2Contents>>,
+    /// Whether a later launch needs [`Prediction::l2_after`].
+    pub is_followed: bool,
+}
+
+impl Link {
+    /// Of a launch with so many buffers that starts a chain.
+    pub fn first(buffers: usize) -> Self {
+        Self {
+            position: 0,
+            allocations: (0..buffers).collect(),
+            allocation_count: buffers,
+            before: None,
+            is_followed: true,
+        }
+    }
+}
+
+/// The stores of earlier launches to an allocation that this launch does not have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct EarlierWrites {
+    pub allocation: usize,
+    /// Bytes that go to DRAM during this launch.
+    pub written_back: u64,
+    /// Bytes that L2 still holds after it.
+    pub left_dirty: u64,
+}
+
+/// What an explanation needs to know of the launches before one.
+#[derive(Clone, Debug)]
+pub struct Predecessors {
+    /// The case just before.
+    pub case: String,
+    pub launch: Launch,
+    pub prediction: Rc<Prediction>,
+    /// By allocation.
+    pub histories: Vec<History>,
+    /// The buffers that the case before may write and no later one reads, each with its index in that case.
+    pub intermediates: Vec<(usize, usize)>,
+}
+
+#[derive(Clone, Debug)]
+pub struct History {
+    /// What the last case that has the allocation calls it.
+    pub name: String,
+    /// The last case that touched it, and the last that wrote it.
+    pub user: Option<String>,
+    pub writer: Option<String>,
+}

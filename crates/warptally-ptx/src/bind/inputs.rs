@@ -1,0 +1,131 @@
+//! Which of a launch's inputs a kernel reads, and which of them steer its addresses and branches.
+
+use warptally_core::SiteId;
+
+use super::Bound;
+use crate::analysis::Targets;
+use crate::program::{Inst, Op, ParameterClass, Program, Source, StateSpace};
+
+/// Each list of buffers has an entry for every buffer of the launch. All of it errs towards more.
+#[derive(Clone, Debug)]
+pub struct Inputs {
+    pub read: Vec<bool>,
+    pub written: Vec<bool>,
+    /// Whether a buffer's contents can change the kernel's accesses.
+    pub steering: Vec<bool>,
+    /// The instructions that read such contents, in rising order.
+    pub steering_sites: Vec<SiteId>,
+    /// For each byte of each parameter.
+    pub parameters: Vec<Vec<ByteUse>>,
+    /// The `__device__` variables whose contents do not steer.
+    pub idle_variables: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ByteUse {
+    Unread,
+    Read,
+    Steering,
+}
+
+/// What a kernel declares, whatever its launch.
+#[derive(Clone, Debug)]
+pub struct Interface {
+    pub parameters: Vec<ParameterInfo>,
+    /// The `__constant__` and `__device__` variables that it uses.
+    pub variables: Vec<VariableInfo>,
+    pub uses_tensor_maps: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct ParameterInfo {
+    pub bytes: u64,
+    /// Where the code says so.
+    pub is_float: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct VariableInfo {
+    pub name: String,
+    pub bytes: u64,
+    /// Its first bytes when the module is loaded; the rest are 0. `None` if they hold addresses.
+    pub initial: Option<Vec<u8>>,
+}
+
+impl Interface {
+    pub(crate) fn of(program: &Program) -> Self {
+        let parameters = program.parameters.iter();
+        let variables = program.variables.iter().filter(|it| it.can_be_set()).map(|it| VariableInfo {
+            name: it.name.clone(),
+            bytes: it.size.unwrap_or(0),
+            initial: it.pointers.is_empty().then(|| it.initial.clone()),
+        });
+        Self {
+            parameters: parameters
+                .map(|it| ParameterInfo { bytes: it.size, is_float: it.class == ParameterClass::Float })
+                .collect(),
+            variables: variables.collect(),
+            uses_tensor_maps: program.has(|op| matches!(op, Op::Bulk(copy) if copy.dims > 0)),
+        }
+    }
+}
+
+impl Bound<'_> {
+    /// It must be bound for traffic.
+    pub fn inputs(&self) -> Inputs {
+        let (program, targets) = (self.program(), &self.targets);
+        let each =
+            |objects: u64| Vec::from_iter((0..self.launch.buffers.len()).map(|it| objects & Targets::buffer(it) != 0));
+        let computed = self.plan.steps.iter().zip(&self.plan.insts);
+        let computed = computed.filter(|(step, inst)| step.computes && inst.op != Op::Nothing).map(|(step, _)| step.at);
+        let mut computed = Vec::from_iter(computed);
+        computed.sort_unstable();
+        computed.dedup();
+        let reads = |at: &u32| targets.reads[*at as usize] & Targets::all_in(StateSpace::Global);
+
+        let mut bytes = vec![ByteUse::Unread; program.constant_bytes as usize];
+        let mut mark = |start: u64, end: u64, how: ByteUse| {
+            bytes.iter_mut().take(end as usize).skip(start as usize).for_each(|byte| *byte = how.max(*byte));
+        };
+        let all =
+            program.code.iter().flat_map(Inst::reads).map(|it| (program.registers[it as usize].source, ByteUse::Read));
+        for (source, how) in all.chain(self.plan.sources.iter().map(|&(_, source)| (source, ByteUse::Steering))) {
+            if let Source::Parameter(offset, ty) = source {
+                mark(offset.into(), u64::from(offset) + ty.bytes() as u64, how);
+            }
+        }
+        // An index can reach any later byte, and a tensor map or a generic pointer any byte at all.
+        for (inst, at) in program.code.iter().zip(0..) {
+            let how = if computed.binary_search(&at).is_ok() { ByteUse::Steering } else { ByteUse::Read };
+            match inst.op {
+                Op::Access(access) if access.space == StateSpace::Constant => match program.constant(inst.src[0]) {
+                    Some(base) => {
+                        let start = base.wrapping_add_signed(access.offset);
+                        mark(start, start.saturating_add(access.width.into()), how);
+                    }
+                    None => mark(0, u64::MAX, how),
+                },
+                Op::Access(_) if targets.of[at as usize] & Targets::all_in(StateSpace::Constant) != 0 => {
+                    mark(0, u64::MAX, how)
+                }
+                Op::Bulk(copy) if copy.dims > 0 => mark(0, u64::MAX, ByteUse::Read),
+                _ => {}
+            }
+        }
+        let steering = computed.iter().fold(targets.maps, |all, at| all | reads(at));
+        let globals = program.variables.iter().filter(|variable| variable.space == StateSpace::Global);
+        let idle = globals.filter(|it| steering & Targets::buffer(self.launch.buffers.len() + it.offset as usize) == 0);
+        Inputs {
+            idle_variables: idle.map(|variable| variable.name.clone()).collect(),
+            read: each(targets.reads.iter().fold(0, |all, objects| all | objects)),
+            written: each(self.written),
+            steering: each(steering),
+            steering_sites: computed.iter().filter(|at| reads(at) != 0).map(|&at| SiteId(at)).collect(),
+            parameters: program
+                .parameters
+                .iter()
+                .map(|it| bytes[it.offset as usize..][..it.size as usize].into())
+                .collect(),
+        }
+    }
+}
