@@ -2,6 +2,9 @@
 
 mod advice;
 mod bench;
+#[cfg(target_os = "linux")]
+mod capture;
+mod chains;
 mod explain;
 mod exports;
 mod gate;
