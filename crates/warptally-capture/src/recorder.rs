@@ -294,7 +294,8 @@ impl Recorder {
             let outcome = std::panic::catch_unwind(attempt).unwrap_or(Err("warptally failed on it".into()));
             // A copy that was cut at the limit ends before its buffer does.
             let is_cut = snapshots.iter().any(|it| it.bytes.len() as u64 >= settings.max_bytes);
-            let outcome = outcome.map_err(|why| if is_cut && why.contains("out of bounds") { TOO_LARGE.into() } else { why });
+            let outcome =
+                outcome.map_err(|why| if is_cut && why.contains("out of bounds") { TOO_LARGE.into() } else { why });
             let mut state = room.0.lock().unwrap_or_else(PoisonError::into_inner);
             _ = answer.set(outcome.and_then(|settled| state.admit(&code, settled, settings.max_bytes)));
             (state.held_bytes, state.jobs) = (state.held_bytes - held, state.jobs - 1);

@@ -187,7 +187,7 @@ impl Kernel {
     /// What it reads of a launch's arguments and buffers, and what of that steers it.
     pub fn inputs(&self, launch: &Launch) -> Result<Inputs, BindError> {
         let (memory, omits) = (Memory::new(&launch.buffers), bind::Bound::can_omit_products(self, launch)?);
-        Ok(bind::Bound::with_omissions(self, launch, &memory, Purpose::Traffic, omits)?.inputs())
+        Ok(bind::Bound::with_omissions(self, launch, &memory, Purpose::Traffic, omits)?.inputs(omits))
     }
 
     /// For each of the launch's buffers, whether a store or an atomic can reach it.

@@ -14,7 +14,7 @@ pub type Reg = u32;
 /// The index of an instruction in [`Program::code`].
 pub type At = u32;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Program {
     pub name: String,
     /// The kernel starts at 0.

@@ -122,6 +122,17 @@ fn bounds(index: &str, fill: Fill) -> (bool, Vec<u32>) {
 }
 
 #[test]
+fn a_division_by_an_inverse_is_followed_only_where_it_is_exact() {
+    // b % 7 as PyTorch computes it, spread out so that 6 is the last element.
+    let remainder = |inverse: u32| {
+        let quotient = format!("mul.hi.u32 %r0, %b, {inverse}; add.u32 %r0, %r0, %b; shr.u32 %r0, %r0, 3;");
+        bounds(&format!("{quotient} mad.lo.s32 %r0, %r0, -7, %b; mul.lo.u32 %r0, %r0, 166666;"), Fill::Zeros)
+    };
+    assert_eq!(remainder(613_566_757), (true, vec![]));
+    assert!(!remainder(613_566_756).0 && !remainder(613_586_757).0);
+}
+
+#[test]
 fn bounds_are_proven_or_the_odd_block_is_named() {
     let rotated = |period| bounds(&format!("add.u32 %r0, %b, 300000; rem.u32 %r0, %r0, {period};"), Fill::Zeros);
     assert_eq!(rotated(1_000_000), (true, vec![]));

@@ -163,6 +163,7 @@ fn conclude(home: &Home, args: &Args, folder: &Folder, program: &Program, chosen
     let (path, cases) = (&folder.files.suite, program.parts.iter().filter(|part| part.case.is_some()).count());
     progress::say(&match cases {
         0 => format!("No launch has a case, so {} was not written", path.display()),
+        1 => format!("Wrote 1 case to {}. A capture can hold the program's data.", path.display()),
         _ => format!("Wrote {cases} cases to {}. A capture can hold the program's data.", path.display()),
     });
     if args.no_table {

@@ -41,7 +41,9 @@ fn sandbox() -> Sandbox {
 impl Sandbox {
     /// `words` are the variables and the command, up to the program.
     fn watch(&self, words: &str, steps: &str) -> Ran {
-        self.run(&format!("{NO_TOOLS} LD_LIBRARY_PATH=mock WARPTALLY_CUPTI=mock/libcuda.so.1 {words} -- mock/program {steps}"))
+        self.run(&format!(
+            "{NO_TOOLS} LD_LIBRARY_PATH=mock WARPTALLY_CUPTI=mock/libcuda.so.1 {words} -- mock/program {steps}"
+        ))
     }
 
     fn capture(&self, steps: &str) -> Ran {
@@ -71,7 +73,8 @@ impl Sandbox {
 fn a_capture_is_a_case_file_that_every_command_takes() {
     let sandbox = sandbox();
     let strided = "launch:scale:64:pool+1048576:pool+2097152:4:0";
-    let ran = sandbox.capture(&format!("say:hello {SCALE} {strided} {GATHER} launch:nvjet_tst:500:pool {SCALE} exit:7"));
+    let ran =
+        sandbox.capture(&format!("say:hello {SCALE} {strided} {GATHER} launch:nvjet_tst:500:pool {SCALE} exit:7"));
     let ran = ran.expect(7, "can hold the program's data");
     assert_eq!(ran.stdout, "hello\n");
     let today = Program::new("", "").date;
@@ -94,7 +97,9 @@ fn a_capture_is_a_case_file_that_every_command_takes() {
 #[test]
 fn launches_that_differ_only_in_their_buffers_or_their_factors_are_one_case() {
     let sandbox = sandbox();
-    sandbox.capture(&format!("{SCALE} launch:scale:64:pool+2097152:pool+3145728:1:77 launch:scale:64:pool+4:pool+3145728:1:0"));
+    sandbox.capture(&format!(
+        "{SCALE} launch:scale:64:pool+2097152:pool+3145728:1:77 launch:scale:64:pool+4:pool+3145728:1:0"
+    ));
     assert_eq!(sandbox.parts(), ["scale/1 x2", "scale/2 x1"]);
 }
 
@@ -103,7 +108,11 @@ fn capturing_again_keeps_names_baseline_and_what_the_user_added() {
     let (sandbox, small) = (sandbox(), "launch:scale:8:pool:pool+1048576:1:0");
     sandbox.capture(&format!("{small} stream:5 {SCALE} stream:6 {GATHER}"));
     sandbox.on_capture("verify --bless").expect(0, "");
-    sandbox.edit("out/cases.toml", "[[case]]\nname = \"scale/2\"\n", "# Mine.\n[[case]]\nname = \"scale/2\"\nslow = \"it is\"\n");
+    sandbox.edit(
+        "out/cases.toml",
+        "[[case]]\nname = \"scale/2\"\n",
+        "# Mine.\n[[case]]\nname = \"scale/2\"\nslow = \"it is\"\n",
+    );
     let baseline = sandbox.read("out/cases.baseline.toml");
 
     // The order changes, and so do the addresses and the indices.
@@ -138,7 +147,9 @@ fn launches_are_chosen_by_name_count_and_range() {
 #[test]
 fn graphs_and_child_processes_are_followed() {
     let (sandbox, child) = (sandbox(), format!("child:{START},{SCALE}").replace(' ', ","));
-    sandbox.capture(&format!("stream:3 begin {SCALE} {GATHER} end replay replay replay {child}")).expect(0, "took 448 µs");
+    sandbox
+        .capture(&format!("stream:3 begin {SCALE} {GATHER} end replay replay replay {child}"))
+        .expect(0, "took 448 µs");
     let mut parts = sandbox.parts();
     parts.sort();
     assert_eq!(parts, ["gather/1 x3", "scale/1 x4"]);
@@ -172,7 +183,9 @@ fn what_cannot_be_replayed_or_kept_is_named() {
 #[test]
 fn all_that_is_read_is_kept_if_asked() {
     let sandbox = sandbox();
-    sandbox.watch("capture out --keep-data", &format!("{START} multiples:pool:16384:1 {SCALE}")).expect(0, "Wrote 1 case ");
+    sandbox
+        .watch("capture out --keep-data", &format!("{START} multiples:pool:16384:1 {SCALE}"))
+        .expect(0, "Wrote 1 case ");
     assert_eq!(sandbox.kept_data(), [4 * 16384]);
 }
 

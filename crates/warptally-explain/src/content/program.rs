@@ -154,7 +154,10 @@ impl WholeProgram {
             };
             table.push(tone, cells);
         }
-        let launches = count(self.shares.iter().map(|share| share.launches).sum());
+        let times = match self.shares.iter().map(|share| share.launches).sum() {
+            1 => "once".into(),
+            launches => format!("{} times", count(launches)),
+        };
         let mut paragraphs = vec![format!(
             "Times were measured {}. The rest is modelled for the {} from each case's first launch: needed bytes are the \
              distinct ones, and moved bytes are DRAM's.{}",
@@ -180,7 +183,7 @@ impl WholeProgram {
         }
         paragraphs.extend(self.notes.iter().map(|note| format!("Note: {note}.")));
         let kernels = if ranked.len() == 1 { "1 kernel".into() } else { format!("{} kernels", ranked.len()) };
-        let title = format!("{}: {kernels}, launched {launches} times, took {}", self.name, time(all));
+        let title = format!("{}: {kernels}, launched {times}, took {}", self.name, time(all));
         Section { topic: Topic::Program, title, table, paragraphs }
     }
 }

@@ -58,6 +58,13 @@ impl Linear {
         result
     }
 
+    /// With no wrapping, if the factors stay modest.
+    fn times(&self, times: i64) -> Option<Self> {
+        let is_modest = |factor: i64| factor.checked_mul(times).is_some_and(|it| it.unsigned_abs() < 1 << 61);
+        let base = self.base.checked_mul(times.into()).filter(|_| self.terms().all(|term| is_modest(term.1)))?;
+        Some(self.map(base, |factor| factor * times))
+    }
+
     /// `self + other * times`, if that has few enough terms.
     fn plus(mut self, other: &Linear, times: i64) -> Option<Self> {
         for (symbol, factor) in other.terms() {
@@ -70,6 +77,10 @@ impl Linear {
         }
         Some(self.map(self.base.wrapping_add(other.base.wrapping_mul(times.into())), |factor| factor))
     }
+}
+
+fn gcd(a: i128, b: i128) -> i128 {
+    if b == 0 { a } else { gcd(b, a % b) }
 }
 
 struct Symbol {
@@ -195,6 +206,35 @@ impl Symbols {
         (self.add(&whole, &quotient, 1), remainder)
     }
 
+    /// An exact value shifted to the right.
+    fn shifted(&mut self, value: &Linear, amount: u32) -> Linear {
+        let (dividend, divisor) = self.as_division(value, amount).unwrap_or((*value, 1 << amount));
+        self.divide(&dividend, divisor).0
+    }
+
+    /// Compilers and libraries divide by multiplying with a scaled inverse, and shifting once or twice. This gives the
+    /// dividend and the divisor, if the result is their quotient in the whole box.
+    fn as_division(&self, value: &Linear, amount: u32) -> Option<(Linear, i64)> {
+        let mut quotients = value.terms().filter(|term| term.1 == 1);
+        let (product, scale) = match quotients.find_map(|(it, _)| Some((it, **self.0[it].quotient.as_ref()?))) {
+            Some((symbol, (dividend, divisor))) if divisor >= 1 << 32 => {
+                let others = value.plus(&self.position(symbol, 0), -1)?.times(divisor)?;
+                (dividend.plus(&others, 1)?, i128::from(divisor) << amount)
+            }
+            _ => Some((*value, 1 << amount)).filter(|_| amount >= 32)?,
+        };
+        let common = product.terms().fold(product.base.abs(), |common, term| gcd(common, term.1.unsigned_abs().into()));
+        // The dividend may be a multiple of something too.
+        (1..=32).filter(|part| common > 0 && common % part == 0).find_map(|part| {
+            let inverse = i64::try_from(common / part).ok()?;
+            let dividend = product.map(product.base / i128::from(inverse), |factor| factor / inverse);
+            let (divisor, (min, max)) = ((scale - 1) / i128::from(inverse) + 1, self.range(&dividend));
+            let excess = divisor * i128::from(inverse) - scale;
+            let is_exact = min >= 0 && inverse > 1 << 16 && excess.checked_mul(max)? < scale;
+            Some((dividend, divisor.try_into().ok()?)).filter(|_| is_exact)
+        })
+    }
+
     pub fn compute(&mut self, alu: &Alu, operands: &[Linear; 4]) -> Linear {
         if operands.iter().all(|operand| operand.count == 0) {
             return Linear::constant(alu.apply(operands.map(|operand| operand.base as u64)));
@@ -223,12 +263,18 @@ impl Symbols {
             Func::Shr => {
                 let (value, amount) =
                     (self.exact_or_any(a, ty), Some(b.known()? as u32).filter(|amount| *amount < 63)?);
-                self.divide(&value, 1 << amount).0
+                self.shifted(&value, amount)
             }
             Func::Div | Func::Rem => {
                 let value = Some(self.exact_or_any(a, ty)).filter(|value| self.range(value).0 >= 0)?;
                 let (quotient, remainder) = self.divide(&value, small.filter(|divisor| *divisor > 0)?);
                 if alu.func == Func::Div { quotient } else { remainder }
+            }
+            Func::MulHigh
+                if ty.bits() == 32
+                    && let Some(product) = self.exact(a, ty).zip(small).and_then(|(a, by)| a.times(by)) =>
+            {
+                self.shifted(&product, 32)
             }
             Func::MulHigh => {
                 let (min, max) = self.range(&self.exact(a, ty)?);

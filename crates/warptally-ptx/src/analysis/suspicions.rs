@@ -112,7 +112,8 @@ fn with_callees(program: &Program, body: &[At]) -> Vec<At> {
 /// The accesses through a pointer that may be local or global.
 fn mixed_pointers(program: &Program) -> impl Iterator<Item = At> {
     let pointers = vec![Some(buffer_address(0)); program.constant_bytes.div_ceil(8) as usize];
-    let targets = if program.local_bytes > 0 { Targets::new(program, 1, &pointers, [0; 2]).of } else { Vec::new() };
+    let pointers = super::Pointers { in_constants: pointers, in_variables: 0, mapped: 0 };
+    let targets = if program.local_bytes > 0 { Targets::new(program, 1, &pointers).of } else { Vec::new() };
     (0..).zip(targets).filter_map(|(at, targets): (At, u64)| {
         let may_be = |space| targets & Targets::all_in(space) != 0;
         let is_generic = program.code[at as usize].access()?.space == StateSpace::Generic;

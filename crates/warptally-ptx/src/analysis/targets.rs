@@ -24,10 +24,18 @@ pub struct Targets {
     variables: Vec<u64>,
 }
 
+/// The addresses that the host gives a launch.
+pub struct Pointers {
+    /// For each 8 bytes of constant memory, the address there if it is a buffer's.
+    pub in_constants: Vec<Option<u64>>,
+    /// The objects whose addresses are in variables, and those that have tensor maps.
+    pub in_variables: u64,
+    pub mapped: u64,
+}
+
 impl Targets {
-    /// `pointers` has, for each 8 bytes of constant memory, the address there if it is a buffer's. `in_variables` are
-    /// the objects whose addresses the host put in variables, and `mapped` those that it made tensor maps of.
-    pub fn new(program: &Program, buffers: usize, pointers: &[Option<u64>], [in_variables, mapped]: [u64; 2]) -> Self {
+    pub fn new(program: &Program, buffers: usize, pointers: &Pointers) -> Self {
+        let &Pointers { in_constants: ref pointers, in_variables, mapped } = pointers;
         let variables: Vec<u64> = (program.variables.iter().zip(0..))
             .map(|(variable, index)| match variable.space {
                 StateSpace::Global => Self::buffer(buffers + variable.offset as usize),

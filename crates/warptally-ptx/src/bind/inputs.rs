@@ -3,8 +3,8 @@
 use warptally_core::SiteId;
 
 use super::Bound;
-use crate::analysis::Targets;
-use crate::program::{Inst, Op, ParameterClass, Program, Source, StateSpace};
+use crate::analysis::{Slice, Targets, pruned};
+use crate::program::{Inst, Op, ParameterClass, Program, Source, StateSpace, reachable};
 
 /// Each list of buffers has an entry for every buffer of the launch. All of it errs towards more.
 #[derive(Clone, Debug)]
@@ -71,26 +71,28 @@ impl Interface {
 }
 
 impl Bound<'_> {
-    /// It must be bound for traffic.
-    pub fn inputs(&self) -> Inputs {
-        let (program, targets) = (self.program(), &self.targets);
+    /// `omits` is whether tiles in shared memory are taken not to steer.
+    pub fn inputs(&self, omits: bool) -> Inputs {
+        let program = &pruned(self);
+        let targets = &Targets::new(program, self.launch.buffers.len(), &self.pointers);
+        let slice =
+            if omits { Slice::traffic_without_tiles } else { Slice::traffic }(program, &self.kernel.flow, targets);
         let each =
             |objects: u64| Vec::from_iter((0..self.launch.buffers.len()).map(|it| objects & Targets::buffer(it) != 0));
-        let computed = self.plan.steps.iter().zip(&self.plan.insts);
-        let computed = computed.filter(|(step, inst)| step.computes && inst.op != Op::Nothing).map(|(step, _)| step.at);
-        let mut computed = Vec::from_iter(computed);
-        computed.sort_unstable();
-        computed.dedup();
+        let computed = Vec::from_iter((0..program.code.len() as u32).filter(|&at| slice.computes[at as usize]));
         let reads = |at: &u32| targets.reads[*at as usize] & Targets::all_in(StateSpace::Global);
 
         let mut bytes = vec![ByteUse::Unread; program.constant_bytes as usize];
         let mut mark = |start: u64, end: u64, how: ByteUse| {
             bytes.iter_mut().take(end as usize).skip(start as usize).for_each(|byte| *byte = how.max(*byte));
         };
-        let all =
-            program.code.iter().flat_map(Inst::reads).map(|it| (program.registers[it as usize].source, ByteUse::Read));
-        for (source, how) in all.chain(self.plan.sources.iter().map(|&(_, source)| (source, ByteUse::Steering))) {
-            if let Source::Parameter(offset, ty) = source {
+        let (writers, effects) = (program.writers(), program.code.iter().filter(|inst| !inst.is_pure()));
+        let sources =
+            |register: u32| writers[register as usize].iter().flat_map(|&at| program.code[at as usize].reads());
+        let is_used = reachable(program.registers.len(), effects.flat_map(Inst::reads), sources);
+        for ((register, is_used), &steers) in program.registers.iter().zip(is_used).zip(&slice.needs) {
+            if let (Source::Parameter(offset, ty), true) = (register.source, is_used) {
+                let how = if steers { ByteUse::Steering } else { ByteUse::Read };
                 mark(offset.into(), u64::from(offset) + ty.bytes() as u64, how);
             }
         }
@@ -118,7 +120,7 @@ impl Bound<'_> {
         Inputs {
             idle_variables: idle.map(|variable| variable.name.clone()).collect(),
             read: each(targets.reads.iter().fold(0, |all, objects| all | objects)),
-            written: each(self.written),
+            written: each(targets.written()),
             steering: each(steering),
             steering_sites: computed.iter().filter(|at| reads(at) != 0).map(|&at| SiteId(at)).collect(),
             parameters: program

@@ -12,7 +12,7 @@ use warptally_core::{
     RawBuffer, Resources, Site, SiteId, Space, Suspicion, TensorMap, Uses, Value, Worker, buffer_address,
 };
 
-use crate::analysis::{self, Slice, Targets};
+use crate::analysis::{self, Pointers, Slice, Targets};
 use crate::plan::Plan;
 use crate::program::{Op, Parameter, ParameterClass, Program, Source, StateSpace, Variable};
 use crate::run::Cluster;
@@ -34,6 +34,7 @@ pub struct Bound<'a> {
     pub constants: Vec<u8>,
     pub shared_bytes: u64,
     pub local_bytes: u64,
+    pointers: Pointers,
     pub targets: Targets,
     /// The objects that the kernel may write.
     pub written: u64,
@@ -109,7 +110,8 @@ impl<'a> Bound<'a> {
             Value::TensorMap { buffer, .. } => all | Targets::buffer(*buffer),
             _ => all,
         });
-        let targets = Targets::new(program, launch.buffers.len(), &pointers, [variables::pointed_to(launch), mapped]);
+        let pointers = Pointers { in_constants: pointers, in_variables: variables::pointed_to(launch), mapped };
+        let targets = Targets::new(program, launch.buffers.len(), &pointers);
         let slice = match purpose {
             Purpose::Results => Slice::everything(program),
             Purpose::Traffic if omits => Slice::traffic_without_tiles(program, &kernel.flow, &targets),
@@ -129,6 +131,7 @@ impl<'a> Bound<'a> {
             local_bytes: (program.local_bytes * frames).min(limits::LOCAL_BYTES),
             plan: Plan::new(kernel, &slice, &targets, shared_bytes),
             written: targets.written(),
+            pointers,
             targets,
             cluster,
             cluster_traces: ClusterTraces::default(),
