@@ -142,19 +142,21 @@ impl<'a> Linker<'a> {
         linked
     }
 
-    /// Whether the next launch that is given an address in this memory may read it.
+    /// Whether the next launch that uses this memory may read it.
     fn is_read_later(&self, memory: &Range<u64>, later: &[Turn]) -> bool {
-        let mut sightings = later.iter().take(LOOK_AHEAD).filter_map(|turn| turn.sighting).map(|it| it as usize);
+        let sightings = later.iter().take(LOOK_AHEAD).filter_map(|turn| turn.sighting).map(|it| it as usize);
         let is_given =
             |&sighting: &usize| self.recording.sightings[sighting].words.iter().any(|(_, word)| memory.contains(word));
-        sightings.find(is_given).is_some_and(|number| {
-            let Ok(&case) = self.outcome.fates[number].as_ref() else { return true };
+        let reads = |number: usize| {
+            let Ok(&case) = self.outcome.fates[number].as_ref() else { return Some(true) };
             let (case, sighting) = (&self.outcome.cases[case], &self.recording.sightings[number]);
             let overlaps = |buffer| {
                 addresses(case, buffer, sighting).is_some_and(|it| it.start < memory.end && memory.start < it.end)
             };
-            (0..case.settled.anchors.len()).any(|buffer| overlaps(buffer) && case.settled.inputs.read[buffer])
-        })
+            let own = (0..case.settled.anchors.len()).filter(|&buffer| overlaps(buffer));
+            own.map(|buffer| case.settled.inputs.read[buffer]).max()
+        };
+        sightings.filter(is_given).find_map(reads) == Some(true)
     }
 }
 

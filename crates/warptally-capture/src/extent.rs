@@ -1,6 +1,7 @@
 //! Finds the buffers of a launch. The driver knows only whole allocations, of which a framework's hold many tensors. So
 //! the kernel is run on the CPU with memory of its own for each pointer, and a buffer is what it reaches through one.
 
+use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -93,6 +94,9 @@ impl Finder<'_> {
         let (apart, together) = (self.grouped(|it| it.address), self.grouped(|it| it.allocation.start));
         let shares_allocations = together.len() < apart.len();
         let own = self.try_out(apart, SMALL_WORK);
+        if let Some(fewer) = own.as_ref().ok().and_then(|(regions, reach)| self.without_stale(regions, reach)) {
+            return Finder { arguments: &fewer, interface: self.interface.clone(), ..*self }.settle();
+        }
         // A pointer that only marks an end, or is subtracted from another, has to be in that one's buffer.
         let is_doubtful = !own.as_ref().is_ok_and(|(_, reach)| reach.touched.iter().all(|it| it.0.is_some()));
         let (regions, reach) = match own {
@@ -115,6 +119,25 @@ impl Finder<'_> {
             (first.slot, first.address - region.addresses.start)
         };
         Ok(Settled { launch, anchors: trimmed.iter().map(anchor).collect(), inputs })
+    }
+
+    /// The arguments without the pointers that lead nowhere, if there are such and the kernel goes the same way. A
+    /// table in a struct can be unset past its end, and its last entries then share a word with the rest of an old address.
+    fn without_stale(&self, regions: &[Region], reach: &Reach) -> Option<Arguments> {
+        reach.touched.iter().any(|it| it.0.is_none()).then_some(())?;
+        self.inputs().ok().filter(|(inputs, _)| inputs.indexes_parameters)?;
+        let mut longer = None;
+        let reach =
+            if reach.is_whole { reach } else { &longer.insert(self.try_out(regions.into(), LARGE_WORK).ok()?).1 };
+        let used = regions.iter().zip(&reach.touched).filter(|(_, touched)| touched.0.is_some());
+        let used = HashSet::<_>::from_iter(used.flat_map(|(region, _)| &region.pointers));
+        let (mut fewer, mut indices) = (self.arguments.clone(), 0..);
+        fewer.pointers.retain(|_| indices.next().is_some_and(|index| used.contains(&index)));
+        let finder = Finder { arguments: &fewer, interface: self.interface.clone(), ..*self };
+        let (_, new) = finder.try_out(finder.grouped(|it| it.address), 0).ok()?;
+        let is_same =
+            reach.is_whole && used.len() < self.arguments.pointers.len() && new.first_work == reach.first_work;
+        is_same.then_some(fewer)
     }
 
     /// A region for each value of `key`, with all of its allocation that a launch may have.

@@ -42,6 +42,9 @@ const INLINE_UPLOAD: u64 = 64 << 10;
 const UPLOAD_SHARE: f64 = 0.125;
 /// Where re-reads depend on L2's size they also depend on its replacement, by this share of the scenarios' spread.
 const REPLACEMENT_ERROR: f64 = 0.5;
+/// Once L2 is full, lines age less evenly than they are simulated to. Of what an earlier launch left, an H100 had up to
+/// 15% more or less than the expected.
+const SOFT_EDGE: f64 = 0.2;
 
 /// The share of L2 that a launch is sure to keep, though both partitions hold a copy.
 const SURE_TO_STAY: f64 = 0.4;
@@ -411,6 +414,15 @@ impl<'a> Account<'a> {
         // Blocks past the sample may come to lines that the sampled ones did not, or come too late.
         if self.demand.is_partial() && !(self.is_sure_to_stay() && missed <= MECHANISM_ERROR * dram.first_read) {
             unsure += held;
+        }
+        let most =
+            self.outcomes.iter().filter_map(|outcome| self.held(outcome)).fold(0.0, f64::max).min(dram.first_read);
+        if self
+            .outcomes
+            .iter()
+            .any(|outcome| self.dram(outcome).resident < (1.0 - self.demand.needed_error - 0.01) * most)
+        {
+            unsure += SOFT_EDGE * most;
         }
         (unsure.min(missed), unsure.min(dram.resident))
     }

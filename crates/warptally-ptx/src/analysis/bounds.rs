@@ -19,7 +19,7 @@ pub struct BoundsProof {
 }
 
 pub fn prove_bounds(bound: &Bound) -> BoundsProof {
-    let slice = Slice::traffic(bound.program(), &bound.kernel.flow, &bound.targets);
+    let slice = Slice::steering(bound.program(), &bound.kernel.flow, &bound.targets, false);
     let proof = Prover::new(bound, &slice, Goal::Bounds).prove();
     let (Ok(boxes) | Err(boxes)) = &proof;
     let singles = boxes.iter().filter(|it| it.size.count() == 1);

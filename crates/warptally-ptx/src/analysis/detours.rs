@@ -1,6 +1,6 @@
-//! Finds the branches of machine code that need not be run to know its traffic.
+//! Finds the branches that need not be run to know a kernel's traffic.
 //!
-//! ptxas expands a division or a square root into a fast path and a slow one, chosen by the data. Neither touches
+//! Compilers expand a division or an `erf` into a fast path and a slow one, chosen by the data. Neither touches
 //! memory and the lanes meet again, so unless the result steers something, both can be left out, and with them the data.
 
 use std::ops::Range;
@@ -37,10 +37,11 @@ pub fn detours(program: &Program) -> Vec<Range<At>> {
         let mark = inst.guard.map_or(0, |guard| marks[guard.predicate as usize]);
         let is_candidate = matches!(inst.op, Op::Branch(_)) && mark & BY_DATA != 0;
         let end = is_candidate.then(|| end_of_detour(program, &entered_from, at)).flatten();
-        // Where lanes can part, they must also meet again.
+        // Where lanes can part, machine code must also gather them again.
         let meets = |&end: &usize| {
             let next = program.code[end..].iter().find(|inst| !inst.is_pure());
             mark & BY_LANE == 0
+                || program.assembled.is_none()
                 || next
                     .is_some_and(|it| matches!(it.op, Op::Collective(Collective::Reconverge(_))) && it.guard.is_none())
         };

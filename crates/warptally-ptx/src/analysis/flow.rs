@@ -68,7 +68,7 @@ impl Flow {
             polling_loops: Vec::new(),
             order_dependent: (0..count as At).filter(|&at| polled.addresses(at)).collect(),
             irregular_loops: Vec::new(),
-            detours: Vec::new(),
+            detours: super::detours::detours(program),
             live_until: Vec::new(),
         };
         let mut builder = Builder { program, flow, polled, budget: SEARCH_BUDGET };
@@ -80,7 +80,6 @@ impl Flow {
         // Machine code has its own convergence barriers. The joins still tell the analyses what a branch decides.
         if program.assembled.is_some() {
             builder.flow.is_join.fill(false);
-            builder.flow.detours = super::detours::detours(program);
             builder.flow.live_until = super::liveness::live_until(program);
         }
         builder.flow

@@ -33,24 +33,37 @@ impl Slice {
 
     /// What can affect an address or a branch, directly or through memory.
     pub fn traffic(program: &Program, flow: &Flow, targets: &Targets) -> Self {
-        Self::traffic_without(program, flow, targets, &[])
+        Self::traffic_without(program, flow, targets, &[], false)
     }
 
     /// The same, on the guess that no tile in shared memory does.
     pub fn traffic_without_tiles(program: &Program, flow: &Flow, targets: &Targets) -> Self {
-        Self::traffic_without(program, flow, targets, &tile_writes(program))
+        Self::traffic_without(program, flow, targets, &tile_writes(program), false)
     }
 
-    fn traffic_without(program: &Program, flow: &Flow, targets: &Targets, optional: &[bool]) -> Self {
+    /// The least that decides the accesses. A run needs more: the PTX's detours, to count their arithmetic, and the
+    /// values of any collective that diverged lanes might join.
+    pub fn steering(program: &Program, flow: &Flow, targets: &Targets, omits_tiles: bool) -> Self {
+        Self::traffic_without(
+            program,
+            flow,
+            targets,
+            &if omits_tiles { tile_writes(program) } else { Vec::new() },
+            true,
+        )
+    }
+
+    fn traffic_without(program: &Program, flow: &Flow, targets: &Targets, optional: &[bool], is_least: bool) -> Self {
+        let detours = if is_least || program.assembled.is_some() { &flow.detours[..] } else { &[] };
         let may_wait = flow.is_wait_loop.contains(&true);
         let decisive_in = |code: Range<At>| code.flat_map(|at| decisive(&program.code[at as usize], may_wait));
-        let outside = (0..program.code.len() as At).filter(|&at| find(&flow.detours, at).is_none());
+        let outside = (0..program.code.len() as At).filter(|&at| find(detours, at).is_none());
         let mut pending: Vec<Reg> = outside.flat_map(|at| decisive_in(at..at + 1)).collect();
 
         let writers = program.writers();
         let (needs, computes) = (vec![false; program.registers.len()], vec![false; program.code.len()]);
         let mut slice = Self { needs, omits: computes.clone(), computes, is_everything: false, skipped: Vec::new() };
-        let mut is_taken = vec![false; flow.detours.len()];
+        let mut is_taken = vec![false; detours.len()];
         // The objects that are read, and the words of the stack that are read by name.
         let (mut read, mut followed, mut words, mut words_followed) = (targets.maps, 0, Vec::new(), 0);
         let (mut found, mut collectives) = (Vec::<usize>::new(), Vec::new());
@@ -63,12 +76,12 @@ impl Slice {
                 let inst = &program.code[at];
                 if !std::mem::replace(&mut slice.computes[at], true) {
                     pending.extend(inst.reads());
-                    if let Some(detour) = find(&flow.detours, at as At).filter(|&it| !is_taken[it]) {
+                    if let Some(detour) = find(detours, at as At).filter(|&it| !is_taken[it]) {
                         is_taken[detour] = true;
-                        pending.extend(decisive_in(flow.detours[detour].clone()));
+                        pending.extend(decisive_in(detours[detour].clone()));
                     }
                     // Lanes at different instructions of one kind may meet in one collective.
-                    if matches!(inst.op, Op::Collective(_)) && !collectives.contains(&inst.op) {
+                    if !is_least && matches!(inst.op, Op::Collective(_)) && !collectives.contains(&inst.op) {
                         collectives.push(inst.op);
                         found.extend((0..program.code.len()).filter(|&other| program.code[other].op == inst.op));
                     }
@@ -95,7 +108,7 @@ impl Slice {
                     found.extend((!slice.omits[at]).then_some(at));
                 }
             } else {
-                let skipped = flow.detours.iter().zip(is_taken).filter(|(_, is_taken)| !is_taken);
+                let skipped = detours.iter().zip(is_taken).filter(|(_, is_taken)| !is_taken);
                 return Self { skipped: skipped.map(|(detour, _)| detour.clone()).collect(), ..slice };
             }
         }
@@ -107,12 +120,14 @@ impl Slice {
     }
 }
 
-/// Marks what fills shared memory with the factors or the results of products.
+/// Marks what fills shared memory with the factors or the results of products or, if there are none, with floats.
 fn tile_writes(program: &Program) -> Vec<bool> {
+    let has_products = program.has(|op| matches!(op, Op::Product(_)));
     let mut marks = vec![0; program.registers.len()];
     let is_tile = |access: &MemoryOp| access.policy == Policy::Matrix || access.policy.is_async_copy();
     propagate(program, &mut marks, |_, inst, sources| match inst.op {
         Op::Product(_) => 1,
+        Op::Compute(alu) if !has_products => sources | u64::from(alu.flops() > 0),
         Op::Access(access) => u64::from(is_tile(&access) || access.space == StateSpace::Global && access.width == 16),
         _ => sources,
     });

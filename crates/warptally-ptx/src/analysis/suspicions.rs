@@ -11,7 +11,7 @@ use crate::program::{At, Inst, MemoryOp, Op, Program, Source, StateSpace, reacha
 const MAX_ATOMICS: usize = 256;
 
 pub fn suspicions(program: &Program, flow: &Flow) -> Vec<Suspicion> {
-    let polling = flow.polling_loops.iter().map(|body| (Cause::PollingLoop, body[0], with_callees(program, body)));
+    let polling = flow.polling_loops.iter().map(|body| (Cause::PollingLoop, body[0], polls(program, body)));
     let found = polling
         .chain(flow.order_dependent.iter().map(|&at| (Cause::AtomicOrder, at, vec![at])))
         .chain(mixed_pointers(program).map(|at| (Cause::MixedPointer, at, vec![at])))
@@ -96,6 +96,18 @@ fn recursion(program: &Program) -> Option<(Cause, At, Vec<At>)> {
     let next = |at| program.successors(at).filter(move |_| !gathers(at));
     let apart = reachable(program.code.len(), program.recursive_calls.iter().copied(), next);
     Some((Cause::Recursion, first, (0..).zip(apart).filter_map(|(at, is_apart)| is_apart.then_some(at)).collect()))
+}
+
+/// A polling loop with its callees, and its first look if the compiler has put that before it.
+fn polls(program: &Program, body: &[At]) -> Vec<At> {
+    let word = |at: At| {
+        let inst = &program.code[at as usize];
+        inst.access().filter(|it| it.polls()).map(|access| (access.space, inst.src[0], access.offset))
+    };
+    let (mut code, words) = (with_callees(program, body), Vec::from_iter(body.iter().filter_map(|&at| word(at))));
+    let first_look = (0..body[0]).rev().find(|&at| word(at).is_some_and(|it| words.contains(&it)));
+    code.extend(first_look.filter(|at| !body.contains(at)));
+    code
 }
 
 fn with_callees(program: &Program, body: &[At]) -> Vec<At> {

@@ -17,6 +17,8 @@ pub struct Inputs {
     pub steering_sites: Vec<SiteId>,
     /// For each byte of each parameter.
     pub parameters: Vec<Vec<ByteUse>>,
+    /// Whether the kernel works out at run time which bytes of its parameters it reads.
+    pub indexes_parameters: bool,
     /// The `__device__` variables whose contents do not steer.
     pub idle_variables: Vec<String>,
 }
@@ -75,8 +77,7 @@ impl Bound<'_> {
     pub fn inputs(&self, omits: bool) -> Inputs {
         let program = &pruned(self);
         let targets = &Targets::new(program, self.launch.buffers.len(), &self.pointers);
-        let slice =
-            if omits { Slice::traffic_without_tiles } else { Slice::traffic }(program, &self.kernel.flow, targets);
+        let slice = Slice::steering(program, &self.kernel.flow, targets, omits);
         let each =
             |objects: u64| Vec::from_iter((0..self.launch.buffers.len()).map(|it| objects & Targets::buffer(it) != 0));
         let computed = Vec::from_iter((0..program.code.len() as u32).filter(|&at| slice.computes[at as usize]));
@@ -117,7 +118,11 @@ impl Bound<'_> {
         let steering = computed.iter().fold(targets.maps, |all, at| all | reads(at));
         let globals = program.variables.iter().filter(|variable| variable.space == StateSpace::Global);
         let idle = globals.filter(|it| steering & Targets::buffer(self.launch.buffers.len() + it.offset as usize) == 0);
+        let is_indexed = |inst: &Inst| {
+            inst.access().is_some_and(|it| it.space == StateSpace::Constant) && program.constant(inst.src[0]).is_none()
+        };
         Inputs {
+            indexes_parameters: program.code.iter().any(is_indexed),
             idle_variables: idle.map(|variable| variable.name.clone()).collect(),
             read: each(targets.reads.iter().fold(0, |all, objects| all | objects)),
             written: each(targets.written()),

@@ -54,9 +54,13 @@ impl<'a> Bound<'a> {
         Self::with_omissions(kernel, launch, memory, purpose, false)
     }
 
-    /// Whether the first blocks, run on memory of their own, find their way without the tiles in shared memory.
     pub fn can_omit_products(kernel: &Kernel, launch: &Launch) -> Result<bool, BindError> {
-        if kernel.needs_tiles() || !kernel.program.has(|op| matches!(op, Op::Product(_))) {
+        Ok(kernel.program.has(|op| matches!(op, Op::Product(_))) && Self::can_omit_tiles(kernel, launch)?)
+    }
+
+    /// Whether the first blocks, run on memory of their own, find their way without the tiles in shared memory.
+    pub fn can_omit_tiles(kernel: &Kernel, launch: &Launch) -> Result<bool, BindError> {
+        if kernel.needs_tiles() {
             return Ok(false);
         }
         let memory = Memory::new(&launch.buffers);
