@@ -186,11 +186,7 @@ impl Kernel {
 
     /// What it reads of a launch's arguments and buffers, and what of that steers it.
     pub fn inputs(&self, launch: &Launch) -> Result<Inputs, BindError> {
-        let memory = Memory::new(&launch.buffers);
-        let bound = bind::Bound::new(self, launch, &memory, Purpose::Traffic)?;
-        let (with_tiles, without) = (bound.inputs(false), bound.inputs(true));
-        let omits = with_tiles.steering != without.steering && bind::Bound::can_omit_tiles(self, launch)?;
-        Ok(if omits { without } else { with_tiles })
+        Ok(bind::Bound::new(self, launch, &Memory::new(&launch.buffers), Purpose::Traffic)?.inputs())
     }
 
     /// For each of the launch's buffers, whether a store or an atomic can reach it.

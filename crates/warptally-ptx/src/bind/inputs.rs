@@ -4,6 +4,7 @@ use warptally_core::SiteId;
 
 use super::Bound;
 use crate::analysis::{Slice, Targets, pruned};
+use crate::plan::Plan;
 use crate::program::{Inst, Op, ParameterClass, Program, Source, StateSpace, reachable};
 
 /// Each list of buffers has an entry for every buffer of the launch. All of it errs towards more.
@@ -73,11 +74,19 @@ impl Interface {
 }
 
 impl Bound<'_> {
-    /// `omits` is whether tiles in shared memory are taken not to steer.
-    pub fn inputs(&self, omits: bool) -> Inputs {
-        let program = &pruned(self);
+    pub fn inputs(mut self) -> Inputs {
+        let program = &pruned(&self);
         let targets = &Targets::new(program, self.launch.buffers.len(), &self.pointers);
-        let slice = Slice::steering(program, &self.kernel.flow, targets, omits);
+        let [whole, lean] = [false, true].map(|omits| Slice::steering(program, &self.kernel.flow, targets, omits));
+        let (with_tiles, without) = (self.read(program, targets, &whole), self.read(program, targets, &lean));
+        if with_tiles.steering == without.steering || self.kernel.needs_tiles() {
+            return with_tiles;
+        }
+        self.plan = Plan::new(self.kernel, &lean, &self.targets, self.shared_bytes);
+        if self.does_without_tiles() { without } else { with_tiles }
+    }
+
+    fn read(&self, program: &Program, targets: &Targets, slice: &Slice) -> Inputs {
         let each =
             |objects: u64| Vec::from_iter((0..self.launch.buffers.len()).map(|it| objects & Targets::buffer(it) != 0));
         let computed = Vec::from_iter((0..program.code.len() as u32).filter(|&at| slice.computes[at as usize]));

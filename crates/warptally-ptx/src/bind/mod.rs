@@ -55,18 +55,17 @@ impl<'a> Bound<'a> {
     }
 
     pub fn can_omit_products(kernel: &Kernel, launch: &Launch) -> Result<bool, BindError> {
-        Ok(kernel.program.has(|op| matches!(op, Op::Product(_))) && Self::can_omit_tiles(kernel, launch)?)
-    }
-
-    /// Whether the first blocks, run on memory of their own, find their way without the tiles in shared memory.
-    pub fn can_omit_tiles(kernel: &Kernel, launch: &Launch) -> Result<bool, BindError> {
-        if kernel.needs_tiles() {
+        if kernel.needs_tiles() || !kernel.program.has(|op| matches!(op, Op::Product(_))) {
             return Ok(false);
         }
         let memory = Memory::new(&launch.buffers);
-        let trial = Bound::with_omissions(kernel, launch, &memory, Purpose::Traffic, true)?;
-        let fails = || trial.worker().run_block(Dim3::default(), &mut BlockTrace::default()).is_err();
-        Ok(trial.plan.omits_values && !(fails() && kernel.needs_tiles()))
+        Ok(Bound::with_omissions(kernel, launch, &memory, Purpose::Traffic, true)?.does_without_tiles())
+    }
+
+    /// Whether its plan leaves out tiles, and the first blocks find their way all the same. It spoils the memory.
+    fn does_without_tiles(&self) -> bool {
+        let fails = || self.worker().run_block(Dim3::default(), &mut BlockTrace::default()).is_err();
+        self.plan.omits_values && !(fails() && self.kernel.needs_tiles())
     }
 
     pub fn with_omissions(
