@@ -6,6 +6,7 @@ use warptally_core::Policy;
 
 use super::{Flow, Targets, propagate};
 use crate::alu::product::Warpgroup;
+use crate::alu::{Alu, Func};
 use crate::program::{At, Inst, MemoryOp, Op, Program, Reg, Source, StateSpace};
 
 pub struct Slice {
@@ -127,12 +128,15 @@ fn tile_writes(program: &Program) -> Vec<bool> {
     let is_tile = |access: &MemoryOp| access.policy == Policy::Matrix || access.policy.is_async_copy();
     propagate(program, &mut marks, |_, inst, sources| match inst.op {
         Op::Product(_) => 1,
+        // An integer division goes by way of floats.
+        Op::Compute(Alu { func: Func::Convert { .. }, ty, .. }) if !has_products && !ty.is_float() => 0,
         Op::Compute(alu) if !has_products => sources | u64::from(alu.flops() > 0),
         Op::Access(access) => u64::from(is_tile(&access) || access.space == StateSpace::Global && access.width == 16),
         _ => sources,
     });
     let writes_tile = |inst: &Inst| match inst.op {
         Op::Bulk(copy) => copy.dims > 0,
+        Op::Access(access) if access.width == 1 && !has_products => false,
         Op::Access(access) => is_tile(&access) || inst.src[1..].iter().any(|&value| marks[value as usize] != 0),
         _ => false,
     };
