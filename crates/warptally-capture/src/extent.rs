@@ -11,6 +11,7 @@ use warptally_core::{
 use warptally_ptx::{Inputs, Interface, Kernel, Purpose};
 
 use crate::arguments::{ALIGNMENT, Arguments, Pointer, Slot, buffer};
+use crate::inert::zero_what_is_inert;
 use crate::names;
 
 /// Warp instructions. Up to the first, every block runs. Up to the second they do if bounds cannot be proven.
@@ -107,13 +108,16 @@ impl Finder<'_> {
                 (own, Err(_)) => own?,
             },
         };
-        let mut trimmed = self.trimmed(&regions, &reach, false);
+        let (mut trimmed, mut is_whole) = (self.trimmed(&regions, &reach, false), reach.is_whole);
         if !reach.is_whole && !self.is_proven(&self.launch(&trimmed)) {
             let (regions, reach) = self.try_out(regions, LARGE_WORK)?;
-            trimmed = self.trimmed(&regions, &reach, !reach.is_whole);
+            (trimmed, is_whole) = (self.trimmed(&regions, &reach, !reach.is_whole), reach.is_whole);
         }
-        let launch = self.launch(&trimmed);
+        let mut launch = self.launch(&trimmed);
         let inputs = self.kernel.inputs(&launch).map_err(|error| error.to_string())?;
+        if is_whole && !self.keeps_data {
+            zero_what_is_inert(self.kernel, &mut launch);
+        }
         let anchor = |region: &Region| {
             let first = &self.arguments.pointers[region.pointers[0]];
             (first.slot, first.address - region.addresses.start)

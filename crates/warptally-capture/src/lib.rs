@@ -11,6 +11,7 @@ mod chain;
 mod code;
 mod extent;
 mod folder;
+mod inert;
 mod names;
 mod outcome;
 mod protocol;

@@ -192,12 +192,14 @@ fn a_refused_cubin_is_not_the_kernels_fault_and_leaves_the_runner_for_the_ptx() 
 }
 
 #[test]
-fn each_module_gets_a_runner_of_its_own() {
+fn a_runner_takes_only_so_many_modules() {
     let (mock, mut session) = open("");
     assert_runs(&mut session);
-    mock.steps();
-    session.run(Image::Ptx("other"), &increment(), &[]).unwrap();
-    assert_eq!(mock.steps(), "open load write increment");
+    for module in 2..=65 {
+        mock.steps();
+        session.run(Image::Ptx(&format!("module {module}")), &increment(), &[]).unwrap();
+        assert_eq!(mock.steps(), if module < 65 { "load increment" } else { "open load write increment" });
+    }
 }
 
 #[test]

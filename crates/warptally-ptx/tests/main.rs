@@ -6,6 +6,7 @@ mod constants;
 mod control;
 mod faults;
 mod hints;
+mod inputs;
 mod instructions;
 mod loops;
 mod machine_code;

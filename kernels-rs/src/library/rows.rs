@@ -38,6 +38,10 @@ pub fn softmax<T: Stored, const N: usize>(
 #[case(
     large, T = f32, N = 4, rows = 5120, width = 4096, epsilon = 1e-5, tolerance = 1e-5, dst = zeros, allow = [sampling]
 )]
+#[case(
+    after_add, T = f32, N = 4, rows = 2048, width = 4096, epsilon = 1e-5, tolerance = 1e-5, dst = zeros,
+    after = "vec_add/large", src = earlier(c)
+)]
 #[budget(dram_bytes <= size_of::<T>() * (2 * rows + 1) * width, sectors_per_request <= 17, bank_conflicts <= 0)]
 pub fn rms_norm<T: Stored, const N: usize>(
     rows: u32,

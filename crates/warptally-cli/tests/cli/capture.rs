@@ -78,7 +78,8 @@ fn a_capture_is_a_case_file_that_every_command_takes() {
     let ran = ran.expect(7, "can hold the program's data");
     assert_eq!(ran.stdout, "hello\n");
     let today = Program::new("", "").date;
-    expect_file!["expected/capture.txt"].assert_eq(&ran.stderr.replace(&today, "DATE"));
+    expect_file!["expected/capture.txt"]
+        .assert_eq(&ran.stderr[ran.stderr.find("Wrote").unwrap()..].replace(&today, "DATE"));
     expect_file!["expected/capture.toml"].assert_eq(&sandbox.read("out/cases.toml").unwrap());
     // Only the indices steer.
     assert_eq!(sandbox.kept_data(), [4 * 16384]);
@@ -177,6 +178,26 @@ fn what_cannot_be_replayed_or_kept_is_named() {
     let parts = sandbox.parts().join("\n");
     for words in ["than --per-kernel keeps x2", "would pass --max-size x1", "a pointer that is stored in memory"] {
         assert!(parts.contains(words), "{parts}");
+    }
+}
+
+#[test]
+fn contents_that_could_steer_are_kept_only_if_they_do() {
+    let launch = "launch:unless_seven:4:pool:pool+1048576";
+    for (contents, kept) in [("multiples:pool:1024:2", &[][..]), ("multiples:pool:1024:2 store:pool+4000:7", &[4096])] {
+        let sandbox = sandbox();
+        sandbox.capture(&format!("{contents} {launch}")).expect(0, "Wrote");
+        assert_eq!(sandbox.kept_data(), kept);
+    }
+}
+
+#[test]
+fn an_entry_of_a_table_that_no_block_follows_stays_a_number() {
+    for (blocks, buffers) in [(1, 1), (2, 2)] {
+        let sandbox = sandbox();
+        sandbox.capture(&format!("launch:chosen:{blocks}:pool:pool+4096")).expect(0, "Wrote");
+        assert_eq!(sandbox.read("out/cases.toml").unwrap().matches("len = 1024,").count(), buffers);
+        assert!(!sandbox.read("out/cases.toml").unwrap().contains("len = 0"));
     }
 }
 

@@ -61,7 +61,8 @@ unsafe extern "C" {
 /// Runs `work` between the two callbacks of a call.
 unsafe fn call<T>(name: &CStr, parameters: &T, work: impl FnOnce(u32)) -> u32 {
     static CORRELATION: AtomicU32 = AtomicU32::new(1);
-    let (id, correlation) = (CALLS.iter().position(|it| *it == name).unwrap(), CORRELATION.fetch_add(1, Ordering::SeqCst));
+    let (id, correlation) =
+        (CALLS.iter().position(|it| *it == name).unwrap(), CORRELATION.fetch_add(1, Ordering::SeqCst));
     let tell = |is_exit| {
         let data = CallbackData(is_exit, 0, ptr::from_ref(parameters).cast(), &0, [0; 4], correlation);
         CALLBACK.get().map(|callback| callback(0, 1, id as u32 + 1, &data))

@@ -82,7 +82,8 @@ impl Program {
                     cuModuleGetFunction(&mut function, module, c(kernel));
                     function as u64
                 });
-                let arguments = Vec::from_iter(arguments.iter().map(|it| Box::into_raw(self.value(it).into()).cast_const()));
+                let arguments =
+                    Vec::from_iter(arguments.iter().map(|it| Box::into_raw(self.value(it).into()).cast_const()));
                 mockLaunch(function as usize, blocks.parse().unwrap(), self.stream, arguments.leak().as_ptr());
             }
             ["stream", number] => self.stream = number.parse().unwrap(),

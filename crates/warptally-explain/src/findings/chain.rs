@@ -57,13 +57,13 @@ fn fusion(evidence: &Evidence, before: &Predecessors, prediction: &Prediction) -
         let is_only_passed_on = written.needed_read_bytes == 0
             && read.needed_write_bytes == 0
             && read.needed_read_bytes as f64 >= CONSUMED * written.needed_write_bytes as f64;
-        let seen = written.dram_write_bytes.expected + read.dram_write_bytes.expected + read.dram_read_bytes.expected;
+        // What the earlier kernel did not write has to be read either way.
+        let missed = written.needed_write_bytes.saturating_sub(read.ledger.resident).min(read.dram_read_bytes.expected);
+        let seen = written.dram_write_bytes.expected + read.dram_write_bytes.expected + missed;
         if is_only_passed_on && seen as f64 >= ABSORBED * 2.0 * written.needed_write_bytes as f64 {
-            // What the earlier kernel did not write has to be read either way.
-            let share = (written.needed_write_bytes as f64 / read.needed_read_bytes as f64).min(1.0);
             names.push(evidence.buffer_name(own));
             size += written.needed_write_bytes;
-            reads += (read.dram_read_bytes.expected as f64 * share) as u64;
+            reads += missed;
             writes += stored(written);
         }
     }

@@ -34,6 +34,14 @@ fn unknown_setting(n: u32) {}
 fn unknown_cache() {}
 
 #[kernel(block = 32, grid = 1)]
+#[case(small, after = other)]
+fn unquoted_predecessor() {}
+
+#[kernel(block = 32, grid = 1)]
+#[case(small, after = "other/small", cache = warm)]
+fn two_cache_states() {}
+
+#[kernel(block = 32, grid = 1)]
 #[case(small, allow = [race])]
 fn unknown_hazard() {}
 
