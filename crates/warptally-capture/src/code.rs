@@ -41,7 +41,7 @@ const COMPILERS_VARIABLES: [&str; 5] = ["$str", "__unnamed_", "__cudart_", "4cud
 pub fn closed_library(symbol: &str, files: &[String]) -> Option<&'static str> {
     let names = Vec::from_iter(files.iter().filter_map(|file| Path::new(file).file_name()?.to_str()));
     let by_file = CLOSED.iter().find(|(start, _)| names.iter().any(|name| name.starts_with(start)));
-    let is_drivers = matches!(names[..], [name] if name.starts_with("libcuda.so"));
+    let is_drivers = files.len() == 1 && names.iter().any(|name| name.starts_with("libcuda.so"));
     let found = by_file.or_else(|| CLOSED_KERNELS.iter().find(|(part, _)| symbol.contains(part)));
     found.map(|(_, library)| *library).or(is_drivers.then_some("driver"))
 }

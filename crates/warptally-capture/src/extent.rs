@@ -3,7 +3,6 @@
 
 use std::collections::HashSet;
 use std::ops::Range;
-use std::sync::Arc;
 
 use warptally_core::{
     Access, BlockTrace, Executor, Fault, FaultKind, Fill, Launch, Memory, Placement, Scalar, Space, lanes, locate,
@@ -13,39 +12,13 @@ use warptally_ptx::{Inputs, Interface, Kernel, Purpose};
 use crate::arguments::{ALIGNMENT, Arguments, Pointer, Slot, buffer};
 use crate::inert::zero_what_is_inert;
 use crate::names;
+use crate::snapshot::Snapshot;
 
 /// Warp instructions. Up to the first, every block runs. Up to the second they do if bounds cannot be proven.
 const SMALL_WORK: u64 = 1 << 22;
 const LARGE_WORK: u64 = 1 << 27;
 /// The blocks that run besides the grid's corners.
 const SPREAD_BLOCKS: u64 = 16;
-
-/// Memory as it was just before the launch.
-#[derive(Clone)]
-pub struct Snapshot {
-    pub start: u64,
-    pub bytes: Arc<Vec<u8>>,
-}
-
-impl Snapshot {
-    fn range(&self) -> Range<u64> {
-        self.start..self.start + self.bytes.len() as u64
-    }
-
-    /// With zeros where it has no bytes.
-    fn part(&self, range: &Range<u64>) -> Arc<Vec<u8>> {
-        if *range == self.range() {
-            return self.bytes.clone();
-        }
-        let mut part = vec![0; (range.end - range.start) as usize];
-        let (start, end) = (range.start.max(self.start), range.end.min(self.range().end));
-        if start < end {
-            let from = &self.bytes[(start - self.start) as usize..(end - self.start) as usize];
-            part[(start - range.start) as usize..][..from.len()].copy_from_slice(from);
-        }
-        Arc::new(part)
-    }
-}
 
 /// A launch that can be replayed.
 #[derive(Clone)]
@@ -82,7 +55,12 @@ pub struct Finder<'a> {
     pub keeps_data: bool,
 }
 
-impl Finder<'_> {
+impl<'a> Finder<'a> {
+    /// With no contents.
+    pub fn new(kernel: &'a Kernel, arguments: &'a Arguments) -> Self {
+        Self { kernel, interface: kernel.interface(), arguments, snapshots: &[], keeps_data: false }
+    }
+
     /// What the kernel reads, with a buffer for each distinct pointer. It also gives each pointer's buffer.
     pub fn inputs(&self) -> Result<(Inputs, Vec<usize>), String> {
         let regions = self.grouped(|pointer| pointer.address);

@@ -3,11 +3,11 @@
 use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use tempfile::NamedTempFile;
 use toml_edit::{ArrayOfTables, DocumentMut, Item, Table};
-use warptally_cases::{FileError, Files, Program, case_file, text};
+use warptally_cases::{FileError, Files, Part, Program, case_file, text};
 use warptally_core::{Buffer, Fill, Value};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -24,9 +24,6 @@ const RESERVED_BYTES: usize = 1 << 20;
 
 pub struct Folder {
     pub files: Files,
-    /// The case file as it was.
-    document: DocumentMut,
-    former: Former,
     reserve: Option<NamedTempFile>,
 }
 
@@ -34,34 +31,20 @@ impl Folder {
     /// Fails now, and not after the program has run, if the folder cannot be written or its files cannot be read.
     pub fn open(root: &Path) -> Result<Self, String> {
         let files = Files { root: root.into(), suite: root.join(CASE_FILE), is_case_file: true };
-        let (mut document, mut former) = (DocumentMut::new(), Former::default());
-        if files.suite.exists() {
-            let fix = |error: FileError| format!("{error}; mend or delete the file, as a capture updates it");
-            let cases = case_file::load(&files.suite).map_err(fix)?.cases;
-            document = text::read(&files.suite, "the case file", text::MAX_BYTES)
-                .map_err(fix)?
-                .parse()
-                .map_err(|error| format!("{}: {error}", files.suite.display()))?;
-            former.parts =
-                Program::load(&files.program()).map_err(fix)?.map(|program| program.parts).unwrap_or_default();
-            let captured = HashSet::<_>::from_iter(former.parts.iter().flat_map(|part| part.case.as_deref()));
-            let (own, users): (Vec<_>, Vec<_>) = cases.iter().partition(|case| captured.contains(case.name()));
-            former.shapes =
-                own.iter().filter_map(|it| Some((it.name().into(), shape_of(&it.case(&[]).ok()?.launch)))).collect();
-            former.taken = users.iter().map(|case| case.name().into()).collect();
-        }
+        read(&files)?;
         let reserve = fs::create_dir_all(root).and_then(|()| NamedTempFile::new_in(root));
         let mut reserve = reserve.map_err(|error| format!("cannot write in {}: {error}", root.display()))?;
         // A disk that has no room for this may have it for a few cases.
         _ = reserve.write_all(&[b'\n'].repeat(RESERVED_BYTES));
-        Ok(Self { files, document, former, reserve: Some(reserve) })
+        Ok(Self { files, reserve: Some(reserve) })
     }
 
     /// `program` lacks only what the recording has. The case file is written last, and only if there is a case; if
     /// there is none, neither file of an earlier capture is touched.
-    pub fn write(&mut self, recording: &Recording, mut program: Program) -> Result<Program, FileError> {
-        let mut paths = HashMap::new();
-        let outcome = Outcome::new(recording, &self.former, |case| self.store(case, &mut paths));
+    pub fn write(&mut self, recording: &Recording, mut program: Program) -> Result<Program, String> {
+        // The user may have edited it while the program ran.
+        let ((mut document, former), mut paths) = (read(&self.files)?, HashMap::new());
+        let outcome = Outcome::new(recording, &former, |case| self.store(case, &mut paths));
         let (linked, untimed);
         (linked, (program.parts, untimed)) = (chain::link(recording, &outcome), outcome.parts(recording));
         program.notes.extend(recording.notes.iter().cloned());
@@ -81,14 +64,24 @@ impl Folder {
         let cases = outcome.cases.iter().zip(&linked).map(|(case, linked)| {
             render::case(case, linked, linked.after.map(|before| &*outcome.cases[before].name), &path_of)
         });
-        let before = self.named_files();
-        self.update(cases);
-        let text = self.document.to_string();
+        let before = document.to_string();
+        let unseen = update(&mut document, cases, &former);
+        // They stay among the captured ones, so that a later capture finds their names.
+        let kept = former.parts.iter().filter(|part| part.case.as_ref().is_some_and(|name| unseen.contains(name)));
+        program.parts.extend(kept.map(|part| Part { launches: 0, nanoseconds: 0, ..part.clone() }));
+        program
+            .notes
+            .extend(unseen.iter().map(|name| format!("`{name}` did not run this time, and is kept for your edits")));
+        let text = document.to_string();
         self.reserve = None;
-        text::write(&self.files.suite, &if text.contains(HEADER) { text } else { format!("{HEADER}{text}") })?;
-        program.save(&self.files.program())?;
-        for stale in before.difference(&self.named_files()).filter(|path| is_ours(path)) {
-            _ = fs::remove_file(self.files.root.join(stale));
+        let text = format!("{HEADER}{}", text.replace(HEADER, ""));
+        text::write(&self.files.suite, &text)
+            .and_then(|()| program.save(&self.files.program()))
+            .map_err(|error| error.to_string())?;
+        for path in before.split('"').map(Path::new).filter(|path| is_ours(path)) {
+            if path.file_name().is_some_and(|name| !text.contains(&*name.to_string_lossy())) {
+                _ = fs::remove_file(self.files.root.join(path));
+            }
         }
         Ok(program)
     }
@@ -117,38 +110,72 @@ impl Folder {
         }
         Ok(())
     }
+}
 
-    /// Replaces the captured cases. A new one keeps the comments and the user's keys of the one with its name.
-    fn update(&mut self, cases: impl Iterator<Item = String>) {
-        let name = |table: &Table| table.get("name").and_then(Item::as_str).unwrap_or_default().to_owned();
-        let old = self.document.remove("case").and_then(|item| item.into_array_of_tables().ok()).unwrap_or_default();
-        let mut tables = ArrayOfTables::new();
-        for text in cases {
-            let mut parsed: DocumentMut = text.parse().expect("a rendered case is TOML");
-            let new = parsed.remove("case").and_then(|item| item.into_array_of_tables().ok()?.into_iter().next());
-            let mut new = new.expect("it has one case");
-            new.decor_mut().set_prefix("\n");
-            if let Some(old) = old.iter().find(|old| name(old) == name(&new)) {
-                *new.decor_mut() = old.decor().clone();
-                new.retain(|key, _| GENERATED.contains(&key));
-                // `after` says what L2 holds.
-                let is_users = |key: &str| !GENERATED.contains(&key) && (key != "cache" || !new.contains_key("after"));
-                for (key, item) in Vec::from_iter(old.iter().filter(|(key, _)| is_users(key))) {
-                    new.insert_formatted(old.key(key).expect("it was just listed"), item.clone());
-                }
+/// The case file as it is, and what it says of an earlier capture.
+fn read(files: &Files) -> Result<(DocumentMut, Former), String> {
+    if !files.suite.exists() {
+        return Ok(Default::default());
+    }
+    let fix = |error: FileError| format!("{error}; mend or delete the file, as a capture updates it");
+    let cases = case_file::load(&files.suite).map_err(fix)?.cases;
+    let text = text::read(&files.suite, "the case file", text::MAX_BYTES).map_err(fix)?;
+    let parts = Program::load(&files.program()).map_err(fix)?.map(|program| program.parts).unwrap_or_default();
+    let captured = HashSet::<_>::from_iter(parts.iter().flat_map(|part| part.case.as_deref()));
+    let (own, users): (Vec<_>, Vec<_>) = cases.iter().partition(|case| captured.contains(case.name()));
+    let shapes = own.iter().filter_map(|it| Some((it.name().into(), shape_of(&it.case(&[]).ok()?.launch)))).collect();
+    let former = Former { shapes, taken: users.iter().map(|case| case.name().into()).collect(), parts };
+    Ok((text.parse().map_err(|error| format!("{}: {error}", files.suite.display()))?, former))
+}
+
+fn text_of<'a>(table: &'a Table, key: &str) -> &'a str {
+    table.get(key).and_then(Item::as_str).unwrap_or_default()
+}
+
+/// Whether a captured case has a comment or a key of the user's.
+fn is_edited(table: &Table) -> bool {
+    let comments = table.decor().prefix().and_then(|prefix| prefix.as_str()).unwrap_or_default().replace(HEADER, "");
+    let is_users = |key: &str| !GENERATED.contains(&key) && (key, text_of(table, key)) != ("tolerance", "unchecked");
+    comments.contains('#') || table.iter().any(|(key, _)| is_users(key))
+}
+
+/// Replaces the captured cases. A new one keeps the comments and the user's keys of the one with its name. It gives the
+/// names of those that are not replaced, but stay as the user has edited them or another case runs after them.
+fn update(document: &mut DocumentMut, cases: impl Iterator<Item = String>, former: &Former) -> Vec<String> {
+    let name = |table: &Table| text_of(table, "name").to_owned();
+    let old = document.remove("case").and_then(|item| item.into_array_of_tables().ok()).unwrap_or_default();
+    let (mut old, mut tables) = (Vec::from_iter(old), ArrayOfTables::new());
+    for text in cases {
+        let mut parsed: DocumentMut = text.parse().expect("a rendered case is TOML");
+        let new = parsed.remove("case").and_then(|item| item.into_array_of_tables().ok()?.into_iter().next());
+        let mut new = new.expect("it has one case");
+        new.decor_mut().set_prefix("\n");
+        let wanted = name(&new);
+        if let Some(old) = old.extract_if(.., |old| name(old) == wanted).next() {
+            *new.decor_mut() = old.decor().clone();
+            new.retain(|key, _| GENERATED.contains(&key));
+            // `after` says what L2 holds.
+            let is_users = |key: &str| !GENERATED.contains(&key) && (key != "cache" || !new.contains_key("after"));
+            for (key, item) in Vec::from_iter(old.iter().filter(|(key, _)| is_users(key))) {
+                new.insert_formatted(old.key(key).expect("it was just listed"), item.clone());
             }
-            tables.push(new);
         }
-        tables.extend(old.into_iter().filter(|table| self.former.taken.contains(&name(table))));
-        let mut position = 0;
-        tables.iter_mut().for_each(|table| renumber(table, &mut position));
-        self.document.insert("case", Item::ArrayOfTables(tables));
+        tables.push(new);
     }
-
-    /// Every text in the case file, among which are the paths of its files.
-    fn named_files(&self) -> HashSet<PathBuf> {
-        self.document.to_string().split('"').map(PathBuf::from).collect()
+    let mut wanted = Vec::from_iter(old.iter().filter(|it| former.taken.contains(&name(it)) || is_edited(it)));
+    let mut staying = HashSet::new();
+    while let Some(table) = wanted.pop() {
+        if staying.insert(name(table)) {
+            wanted.extend(old.iter().find(|other| name(other) == text_of(table, "after")));
+        }
     }
+    old.retain(|table| staying.contains(&name(table)));
+    let unseen = old.iter().map(name).filter(|name| !former.taken.contains(name)).collect();
+    tables.extend(old);
+    let mut position = 0;
+    tables.iter_mut().for_each(|table| renumber(table, &mut position));
+    document.insert("case", Item::ArrayOfTables(tables));
+    unseen
 }
 
 /// Tables are written in the order of their positions.

@@ -18,6 +18,8 @@ mod protocol;
 mod recorder;
 mod render;
 mod server;
+mod settler;
+mod snapshot;
 mod tally;
 
 use std::path::PathBuf;
@@ -40,6 +42,7 @@ pub const LIBRARY: Carried = Carried {
         ("src/code.rs", include_str!("../injection/code.rs")),
         ("src/cupti.rs", include_str!("../injection/cupti.rs")),
         ("src/driver.rs", include_str!("../injection/driver.rs")),
+        ("src/functions.rs", include_str!("../injection/functions.rs")),
         ("src/graph.rs", include_str!("../injection/graph.rs")),
         ("src/launch.rs", include_str!("../injection/launch.rs")),
         ("src/lib.rs", include_str!("../injection/lib.rs")),

@@ -65,8 +65,7 @@ impl Outcome {
             let mut make = |index: usize, code: &Arc<Code>| {
                 let settled = kept[index].settled.get().expect("all have been looked at").clone()?;
                 // It may have been kept before the kernel was decoded, when more bytes seemed to matter.
-                let key = |other: usize| kept[other].arguments.key(Some(&settled.inputs.parameters));
-                let twins = kernel.kept.iter().filter(|&&other| key(other) == key(index));
+                let twins = kernel.kept.iter().filter(|&&other| kept[other].stands_for(&kept[index].arguments, code));
                 if let Some(case) = { twins }.find_map(|&other| of_kept[other].clone()?.ok()) {
                     return Ok(case);
                 }
@@ -110,6 +109,7 @@ impl Outcome {
                 case.name = names.find(|name| taken.insert(name.to_string())).cloned().unwrap_or_default();
             }
         }
+        taken.extend(former.parts.iter().flat_map(|part| part.case.clone()));
         for case in self.cases.iter_mut().filter(|case| case.name.is_empty()) {
             case.name = first_free((1..).map(|number| format!("{}/{number}", case.label)), &mut taken);
         }

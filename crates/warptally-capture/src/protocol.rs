@@ -39,6 +39,8 @@ pub enum Trouble {
     Busy,
     /// It lacks this function.
     OldDriver(String),
+    /// The library has another [`VERSION`].
+    OtherVersion,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -6,7 +6,7 @@ use std::net::Shutdown;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -15,7 +15,7 @@ use tempfile::TempDir;
 
 use crate::Settings;
 use crate::protocol::{self, Allocation, CHUNK, Event, Request, Setup, receive, send};
-use crate::recorder::{Process, Recorder, Recording};
+use crate::recorder::{Process, Recorder, Recording, lock};
 
 /// How long a process may go on that outlives the program.
 const GRACE: Duration = Duration::from_secs(2);
@@ -82,10 +82,6 @@ impl Server {
     }
 }
 
-fn lock(recorder: &Mutex<Recorder>) -> MutexGuard<'_, Recorder> {
-    recorder.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// Lets the process go on by itself, even after a panic.
 struct Hangup(UnixStream);
 
@@ -101,7 +97,7 @@ fn serve(stream: UnixStream, setup: &Setup, recorder: &Mutex<Recorder>) {
     let (mut remote, mut process) = (Remote { input: BufReader::new(input), output: Hangup(stream) }, None);
     let mut converse = || -> io::Result<()> {
         if receive::<u32>(&mut remote.input)? != protocol::VERSION {
-            lock(recorder).note("the library for capturing is of another version of warptally; replace it");
+            lock(recorder).trouble = Some(protocol::Trouble::OtherVersion);
             return Ok(());
         }
         send(&mut remote.output.0, setup)?;
@@ -112,7 +108,7 @@ fn serve(stream: UnixStream, setup: &Setup, recorder: &Mutex<Recorder>) {
                 Event::Kernel(kernel) => process.kernels.push((kernel, None)),
                 Event::Progress(progress) => lock(recorder).progress(process, progress),
                 Event::Launch(launch) => {
-                    let done = lock(recorder).launch(process, launch, &mut remote)?;
+                    let done = Recorder::launch(recorder, process, launch, &mut remote)?;
                     send(&mut remote.output.0, &done)?;
                 }
             }

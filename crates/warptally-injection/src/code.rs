@@ -115,13 +115,25 @@ fn callers() -> Vec<usize> {
     frames.iter().take(depth as usize).map(|&frame| frame as usize).collect()
 }
 
-/// The loaded file that an address lies in.
+/// The loaded file that an address lies in; the program's own has no name. `dladdr` would wait for a thread that is
+/// loading a library, whose constructor may in turn be waiting for the watcher.
 fn file_of(address: usize) -> Option<String> {
-    // SAFETY: `dladdr` takes any address, and gives a C string if it succeeds.
-    unsafe {
-        let mut found: libc::Dl_info = std::mem::zeroed();
-        (libc::dladdr(address as *const c_void, &mut found) != 0).then(|| text_of(found.dli_fname))
+    unsafe extern "C" fn look(file: *mut libc::dl_phdr_info, _: usize, search: *mut c_void) -> i32 {
+        // SAFETY: the loader describes a file with its segments, and passes on `search`.
+        unsafe {
+            let (file, (address, found)) = (&*file, &mut *search.cast::<(usize, Option<String>)>());
+            let offset = (*address as u64).wrapping_sub(file.dlpi_addr);
+            let mut segments = slice::from_raw_parts(file.dlpi_phdr, file.dlpi_phnum.into()).iter();
+            let is_inside =
+                segments.any(|it| it.p_type == libc::PT_LOAD && offset.wrapping_sub(it.p_vaddr) < it.p_memsz);
+            *found = is_inside.then(|| text_of(file.dlpi_name));
+            is_inside.into()
+        }
     }
+    let mut search: (usize, Option<String>) = (address, None);
+    // SAFETY: `look` takes just such a pair.
+    unsafe { libc::dl_iterate_phdr(Some(look), (&raw mut search).cast()) };
+    search.1
 }
 
 /// # Safety

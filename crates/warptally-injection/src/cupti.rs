@@ -10,7 +10,8 @@ use libloading::Library;
 use libloading::os::unix;
 
 use crate::callbacks::{self, Call};
-use crate::driver::{call_in, text_of};
+use crate::driver::text_of;
+use crate::functions::{Functions, call_in};
 use crate::protocol::{Progress, Timed, Trouble};
 
 const DRIVER_API: u32 = 1;
@@ -20,7 +21,11 @@ const MULTIPLE_SUBSCRIBERS: u32 = 39;
 const MAX_CALLBACKS: u32 = 2048;
 const BUFFER_BYTES: usize = 256 << 10;
 
-static LIBRARY: OnceLock<Library> = OnceLock::new();
+const NAMES: &str = "
+    cuptiActivityEnable cuptiActivityFlushAll cuptiActivityGetNextRecord cuptiActivityRegisterCallbacks
+    cuptiEnableCallback cuptiGetCallbackName cuptiSubscribe";
+
+static LIBRARY: OnceLock<Functions> = OnceLock::new();
 static CALLS: OnceLock<HashMap<u32, Call>> = OnceLock::new();
 static TIMES: Mutex<Option<Times>> = Mutex::new(None);
 
@@ -74,7 +79,7 @@ pub fn start(candidates: &[PathBuf]) -> Result<(), Trouble> {
     // SAFETY: CUPTI's initialisers ask nothing of the caller.
     let others = candidates.iter().map(|path| unsafe { Library::new(path) });
     let (mut tried, mut subscriber) = (String::new(), 0);
-    for library in loaded.take(1).chain(others) {
+    for library in loaded.take(1).chain(others).map(|library| library.map(|it| Functions::of(it, NAMES))) {
         // SAFETY: that is the function's signature.
         let code = unsafe {
             call_in!(
@@ -84,21 +89,15 @@ pub fn start(candidates: &[PathBuf]) -> Result<(), Trouble> {
         };
         match (library, code) {
             (Ok(library), Some(0)) => return watch(LIBRARY.get_or_init(|| library), subscriber),
-            (Ok(library), code) => {
-                // It may have told the driver of itself.
-                std::mem::forget(library);
-                if code == Some(MULTIPLE_SUBSCRIBERS) {
-                    return Err(Trouble::Busy);
-                }
-                tried += &format!("\n  cuptiSubscribe gave error {}", code.unwrap_or_default());
-            }
+            (Ok(_), Some(MULTIPLE_SUBSCRIBERS)) => return Err(Trouble::Busy),
+            (Ok(_), code) => tried += &format!("\n  cuptiSubscribe gave error {}", code.unwrap_or_default()),
             (Err(error), _) => tried += &format!("\n  {error}"),
         }
     }
     Err(Trouble::NoCupti(tried))
 }
 
-fn watch(library: &Library, subscriber: usize) -> Result<(), Trouble> {
+fn watch(library: &Functions, subscriber: usize) -> Result<(), Trouble> {
     let library = Some(library);
     // SAFETY: these are the functions' signatures. A name is static, or left null.
     unsafe {

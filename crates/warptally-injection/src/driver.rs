@@ -7,6 +7,7 @@ use std::{ptr, thread};
 
 use libloading::Library;
 
+use crate::functions::{Functions, call_in};
 use crate::protocol::{Allocation, Trouble};
 
 /// A module, a library, a function, a kernel, a stream, a graph or one of its nodes.
@@ -25,36 +26,28 @@ const MAX_WAIT: Duration = Duration::from_secs(20);
 /// The most pieces of a reserved range of addresses that are joined, on either side of a pointer.
 const MAX_PIECES: usize = 4096;
 
-static LIBRARY: OnceLock<Library> = OnceLock::new();
+const NAMES: &str = "
+    cuCtxGetDevice cuDeviceGetAttribute cuDeviceGetName cuFuncGetModule cuFuncGetName cuFuncGetParamInfo
+    cuGraphChildGraphNodeGetGraph cuGraphGetEdges_v2 cuGraphGetNodes cuGraphKernelNodeGetAttribute
+    cuGraphKernelNodeGetParams_v2 cuGraphNodeGetType cuKernelGetFunction cuKernelGetLibrary cuMemGetAddressRange_v2
+    cuMemcpyAsync cuModuleGetGlobal_v2 cuPointerGetAttributes cuStreamIsCapturing cuStreamQuery cuStreamSynchronize
+    cuThreadExchangeStreamCaptureMode";
 
-/// Calls a function of a library, and gives its code if it is there. It is unsafe: the types must be the
-/// function's.
-macro_rules! call_in {
-    ($library:expr, $name:ident($($argument:expr => $ty:ty),* $(,)?)) => {
-        $library
-            .and_then(|library| library.get::<unsafe extern "C" fn($($ty),*) -> u32>(stringify!($name).as_bytes()).ok())
-            .map(|function| function($($argument),*))
-    };
-}
+pub static DRIVER: OnceLock<Functions> = OnceLock::new();
 
-/// The same for the driver. It says whether the call succeeded.
+/// Like [`call_in`] for the driver. It says whether the call succeeded.
 macro_rules! call {
     ($($call:tt)*) => {
-        $crate::driver::call_in!($crate::driver::library(), $($call)*) == Some(0)
+        $crate::functions::call_in!($crate::driver::DRIVER.get(), $($call)*) == Some(0)
     };
 }
-pub(crate) use {call, call_in};
-
-pub fn library() -> Option<&'static Library> {
-    LIBRARY.get()
-}
+pub(crate) use call;
 
 pub fn load() -> Result<(), Trouble> {
     const NEWEST: &str = "cuFuncGetParamInfo";
-    // SAFETY: the driver is loaded already, as it has called this library, and the symbol is not used.
-    let library =
-        unsafe { Library::new("libcuda.so.1").ok().filter(|it| it.get::<*const c_void>(NEWEST.as_bytes()).is_ok()) };
-    _ = LIBRARY.set(library.ok_or(Trouble::OldDriver(NEWEST.into()))?);
+    // SAFETY: the driver is loaded already, as it has called this library.
+    let functions = unsafe { Library::new("libcuda.so.1") }.ok().map(|library| Functions::of(library, NAMES));
+    _ = DRIVER.set(functions.filter(|it| it.address(NEWEST).is_some()).ok_or(Trouble::OldDriver(NEWEST.into()))?);
     Ok(())
 }
 
@@ -86,8 +79,7 @@ pub struct Function {
     pub parameters: Vec<(usize, usize)>,
     /// Its module or its library.
     pub owner: Option<Handle>,
-    /// As a function of the current context.
-    function: Handle,
+    handle: Handle,
 }
 
 impl Function {
@@ -110,16 +102,19 @@ impl Function {
             )) {
                 parameters.push((offset, size));
             }
-            Some(Self { name: text_of(name), parameters, owner: has_owner.then_some(owner), function })
+            Some(Self { name: text_of(name), parameters, owner: has_owner.then_some(owner), handle })
         }
     }
 
     /// The address of a variable of its module.
     pub fn variable(&self, name: &str) -> Option<u64> {
         let (name, mut module, mut address, mut bytes) = (CString::new(name).ok()?, 0, 0, 0);
+        let mut function = 0;
         // SAFETY: every pointer is to a local.
         let is_found = unsafe {
-            call!(cuFuncGetModule(&mut module => *mut Handle, self.function => Handle))
+            // A kernel is another function on each GPU.
+            let is_kernel = call!(cuKernelGetFunction(&mut function => *mut Handle, self.handle => Handle));
+            call!(cuFuncGetModule(&mut module => *mut Handle, if is_kernel { function } else { self.handle } => Handle))
                 && call!(cuModuleGetGlobal_v2(
                     &mut address => *mut u64,
                     &mut bytes => *mut usize,
@@ -185,7 +180,7 @@ pub fn read(stream: Handle, address: u64, into: &mut [u8]) -> bool {
     unsafe {
         // Otherwise these calls would spoil a graph that another thread is capturing.
         _ = call!(cuThreadExchangeStreamCaptureMode(&mut mode => *mut u32));
-        let state = || call_in!(library(), cuStreamQuery(stream => Handle));
+        let state = || call_in!(DRIVER.get(), cuStreamQuery(stream => Handle));
         while state() == Some(NOT_READY) && start.elapsed() < MAX_WAIT {
             thread::sleep(Duration::from_micros(50));
         }

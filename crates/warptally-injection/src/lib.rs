@@ -5,6 +5,7 @@ mod callbacks;
 mod code;
 mod cupti;
 mod driver;
+mod functions;
 mod graph;
 mod launch;
 mod nvtx;
@@ -74,7 +75,8 @@ fn spawn_without_signals(work: fn()) -> io::Result<()> {
 }
 
 extern "C" fn end() {
-    if OWNER.load(Ordering::Acquire) == process::id() {
+    // A signal's handler may call `exit` while this thread holds the watcher.
+    if OWNER.load(Ordering::Acquire) == process::id() && !IS_INSIDE.get() {
         report(true);
     }
 }

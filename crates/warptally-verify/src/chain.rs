@@ -88,8 +88,10 @@ pub(crate) fn follow(
         warnings,
     };
 
-    let is_stale = |buffer: &usize| chain.predecessors.histories[chain.own[*buffer]].writer.is_some();
-    let stale = Vec::from_iter((0..chain.own.len()).filter(is_stale));
+    let written = Vec::from_iter(chain.previous.lineage().flat_map(|earlier| {
+        earlier.own_allocations().into_iter().zip(earlier.may_write()).filter_map(|(it, may)| may.then_some(it))
+    }));
+    let stale = Vec::from_iter((0..chain.own.len()).filter(|&buffer| written.contains(&chain.own[buffer])));
     let steering = Vec::from_iter(stale.iter().copied().filter(|&buffer| inputs.steering[buffer]));
     let is_affordable =
         request.exact || chain.previous.lineage().all(|it| it.prediction.instructions <= MAX_EARLIER_WORK);
@@ -331,6 +333,14 @@ impl Modelled {
         })
     }
 
+    /// For each buffer. Blocks that did not run may write where the others do not.
+    fn may_write(&self) -> Vec<bool> {
+        let inputs =
+            self.prediction.coverage.is_extrapolated().then(|| inputs(self.decoded.reference(), &self.case).ok());
+        let seen = || self.prediction.buffers.iter().map(|it| it.needed_write_bytes > 0).collect();
+        inputs.flatten().map_or_else(seen, |inputs| inputs.written)
+    }
+
     /// Runs this launch and all before it for their results.
     fn written(&self) -> Result<Written, Check> {
         let (mut case, mut written) =
@@ -343,8 +353,8 @@ impl Modelled {
         let every_block = Options { exact: true, caches: false, needed_bytes: false, ..Options::default() };
         let code = Executable::Compiled(self.decoded.reference(), Purpose::Results);
         let mut memory = code.watch(&case, &self.profile, &every_block, false)?.1.memory;
-        let is_written = |buffer: usize| self.prediction.buffers[buffer].needed_write_bytes > 0;
-        for (bytes, allocation) in memory.contents(is_written).into_iter().zip(self.own_allocations()) {
+        let may_write = self.may_write();
+        for (bytes, allocation) in memory.contents(|buffer| may_write[buffer]).into_iter().zip(self.own_allocations()) {
             let Some(mut bytes) = bytes.map(<[u8]>::to_vec) else { continue };
             bytes.extend(written[allocation].as_ref().and_then(|old| old.get(bytes.len()..)).unwrap_or_default());
             written[allocation] = Some(Arc::new(bytes));

@@ -1,31 +1,23 @@
 //! `capture`: runs a program, and writes a case file of its launches. Standard output is left to the program.
 
-use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
-use std::rc::Rc;
-use std::sync::Mutex;
 use std::thread;
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::iterator::Signals;
 use warptally_capture::{Folder, LIBRARY, Recording, Server, Settings, Trouble};
-use warptally_cases::{Entry, Program};
-use warptally_explain::Cost;
+use warptally_cases::Program;
 use warptally_model::Profile;
-use warptally_verify::{Analysis, LastChain, Request};
 
-use crate::cuda::Purpose;
 use crate::device::Device;
 use crate::error::{Error, Result};
-use crate::findings::{evidence, findings};
 use crate::home::Home;
 use crate::output::style::BAD;
 use crate::program::{self, Costs};
-use crate::progress::{self, Progress};
-use crate::project::{Cases, Source};
+use crate::progress;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -44,7 +36,7 @@ pub struct Args {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     count: Option<u64>,
     /// Make cases of at most so many distinct launches of each kernel; the rest are only timed
-    #[arg(long, value_name = "N", default_value_t = 8, value_parser = clap::value_parser!(u16).range(1..))]
+    #[arg(long, value_name = "N", default_value_t = 32, value_parser = clap::value_parser!(u16).range(1..))]
     per_kernel: u16,
     /// Keep the contents of every buffer that a kernel reads, not only of those that steer it
     #[arg(long)]
@@ -62,7 +54,7 @@ pub struct Args {
     program: Vec<OsString>,
 }
 
-/// Gives the program's own exit code, once it has run.
+/// Gives the program's own exit code, unless that is 0 and the capture failed.
 pub fn run(home: &Home, args: Args) -> Result<u8> {
     let chosen = args.device.chosen()?;
     if !warptally_gpu::driver_present() {
@@ -86,7 +78,7 @@ pub fn run(home: &Home, args: Args) -> Result<u8> {
     };
     let server = Server::start(&settings)
         .map_err(|error| Error::unsupported(format!("cannot listen for the program: {error}")))?;
-    let signals = Signals::new([SIGINT, SIGQUIT, SIGTERM, SIGHUP]).map_err(Error::unsupported)?;
+    let signals = Signals::new(heeded_signals()).map_err(Error::unsupported)?;
     let name = Path::new(&args.program[0]);
     let status = wait_for(Command::new(name).args(&args.program[1..]).envs(server.environment(&library)), signals);
     let recording = server.finish();
@@ -106,13 +98,26 @@ pub fn run(home: &Home, args: Args) -> Result<u8> {
         Some(why) => Err(Error::unsupported(format!("nothing was captured: {why}"))),
         None => folder
             .write(&recording, program)
-            .map_err(Error::from)
+            .map_err(Error::unsupported)
             .and_then(|program| conclude(home, &args, &folder, &program, chosen)),
     };
-    if let Err(error) = outcome {
-        progress::to_stderr(&format!("{BAD}error{BAD:#}: {}", error.message));
+    match outcome {
+        Err(error) if status.success() => return Err(error),
+        Err(error) => progress::to_stderr(&format!("{BAD}error{BAD:#}: {}", error.message)),
+        Ok(()) => {}
     }
     Ok(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8)
+}
+
+/// Those that end a program, but for any that this process was told to ignore, as by `nohup`. A handler would undo that
+/// for the program too.
+fn heeded_signals() -> Vec<i32> {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let ignored = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+    [SIGINT, SIGQUIT, SIGTERM, SIGHUP]
+        .into_iter()
+        .filter(|signal| ignored.unwrap_or(0) >> (signal - 1) & 1 == 0)
+        .collect()
 }
 
 /// A terminal sends Ctrl-C to the program too, so only the signals that come to this process alone are passed on.
@@ -139,6 +144,7 @@ fn words(trouble: &Trouble) -> String {
             "CUPTI was not found; install it with `pip install nvidia-cuda-cupti`, or name its file in WARPTALLY_CUPTI. \
              These were tried:{tried}"
         ),
+        Trouble::OtherVersion => format!("{} is of another version of warptally; replace it", LIBRARY.file),
         Trouble::Busy => "another profiler has CUPTI; run the program without it".into(),
         Trouble::OldDriver(function) => format!("the driver has no {function}; it must be for CUDA 12.4 or later"),
     }
@@ -160,7 +166,8 @@ fn lack(recording: &Recording) -> Option<String> {
 }
 
 fn conclude(home: &Home, args: &Args, folder: &Folder, program: &Program, chosen: Option<Profile>) -> Result<()> {
-    let (path, cases) = (&folder.files.suite, program.parts.iter().filter(|part| part.case.is_some()).count());
+    let (path, cases) =
+        (&folder.files.suite, program.parts.iter().filter(|part| part.case.is_some() && part.launches > 0).count());
     progress::say(&match cases {
         0 => format!("No launch has a case, so {} was not written", path.display()),
         1 => format!("Wrote 1 case to {}. A capture can hold the program's data.", path.display()),
@@ -169,12 +176,12 @@ fn conclude(home: &Home, args: &Args, folder: &Folder, program: &Program, chosen
     if args.no_table {
         return Ok(());
     }
-    for signal in [SIGINT, SIGQUIT, SIGTERM, SIGHUP] {
+    for signal in heeded_signals() {
         signal_hook::flag::register_conditional_default(signal, std::sync::Arc::new(true.into()))
             .map_err(Error::unsupported)?;
     }
     let profile = chosen.or_else(|| Profile::for_gpu_name(&program.gpu)).unwrap_or_else(Profile::reference);
-    let costs = if cases == 0 { Costs::new() } else { costs(home, path, &profile)? };
+    let costs = if cases == 0 { Costs::new() } else { program::costs(home, path, &profile)? };
     let whole = program::whole(program, &costs, &profile.name);
     progress::to_stderr(&format!("\n{}", warptally_explain::program_text(&whole)));
     if let Some(case) = whole.leading_cases().into_iter().flatten().next() {
@@ -185,41 +192,4 @@ fn conclude(home: &Home, args: &Args, folder: &Folder, program: &Program, chosen
         ));
     }
     Ok(())
-}
-
-/// Models every case. Chains do not depend on each other, so they go side by side.
-fn costs(home: &Home, path: &Path, profile: &Profile) -> Result<Costs> {
-    let source = Source { cases: Some(path.into()), ..Source::default() };
-    let all = Cases::find(home, &source, &[])?;
-    let (mut chains, mut roots) = (Vec::<Vec<Entry>>::new(), BTreeMap::new());
-    for entry in all.entries.iter().filter(|entry| entry.omission().is_none()) {
-        let chain = entry.after().and_then(|before| roots.get(before).copied()).unwrap_or(chains.len());
-        chains.resize(chains.len().max(chain + 1), Vec::new());
-        chains[chain].push(entry.clone());
-        roots.insert(entry.name(), chain);
-    }
-    chains.sort_by_key(Vec::len);
-
-    let (progress, chains, costs) = (Progress::quiet(roots.len()), Mutex::new(chains), Mutex::new(Costs::new()));
-    let work = || {
-        let (profile, device) = (Rc::new(profile.clone()), Device { device: None });
-        while let Some(entries) = { chains.lock().expect("no thread panics with it").pop() } {
-            let (purpose, last_chain) =
-                (Purpose { exported_sm: Some(profile.sm), ..Purpose::default() }, LastChain::default());
-            let project = all.only(entries.clone()).compile(home, &source, &device, purpose);
-            for entry in &entries {
-                progress.begin(&entry.name());
-                let cost = project.as_ref().map_err(|error| error.message.clone()).and_then(|project| {
-                    let request = Request { last_chain: Some(&last_chain), ..Request::default() };
-                    let modelled = warptally_verify::model(&project.suite, entry, &profile, request);
-                    let analysis = Analysis::from(modelled.map_err(|check| check.message)?);
-                    Ok(Cost::of(&evidence(&analysis), &findings(&analysis)).expect("there is a model"))
-                });
-                costs.lock().expect("no thread panics with it").insert(entry.name(), cost);
-            }
-        }
-    };
-    let threads = thread::available_parallelism().map_or(1, usize::from);
-    thread::scope(|scope| (0..threads).for_each(|_| _ = scope.spawn(work)));
-    Ok(costs.into_inner().expect("no thread panics with it"))
 }

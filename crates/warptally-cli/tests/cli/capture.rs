@@ -128,6 +128,28 @@ fn capturing_again_keeps_names_baseline_and_what_the_user_added() {
 }
 
 #[test]
+fn an_edited_case_that_did_not_run_stays_with_all_that_it_needs() {
+    let sandbox = sandbox();
+    sandbox.capture(&format!("{GATHER} {SCALE} stream:2 launch:unless_seven:4:pool:pool+4096"));
+    sandbox.edit("out/cases.toml", "after = ", "budget = { requests = 1024 }\nafter = ");
+    sandbox.edit("out/cases.toml", "file = \"", "file = \"./");
+    sandbox.capture("launch:chosen:1:pool:pool").expect(0, "`scale/1` did not run this time");
+    assert_eq!(sandbox.parts(), ["chosen/1 x1", "gather/1 x0", "scale/1 x0"]);
+    sandbox.on_capture("verify scale").expect(0, "requests is 1,024");
+    sandbox.capture(SCALE);
+    assert_eq!(sandbox.parts(), ["scale/1 x1"]);
+    assert!(sandbox.read("out/cases.toml").unwrap().contains("budget") && sandbox.kept_data().len() <= 1);
+}
+
+#[test]
+fn what_one_launch_leaves_unread_can_tell_later_ones_apart() {
+    let sandbox = sandbox();
+    let launches = ["0:5", "0:6", "1:2", "1:3"].map(|words| format!("launch:strided_if:1:pool:{words}"));
+    sandbox.capture(&launches.join(" "));
+    assert_eq!(sandbox.parts(), ["strided_if/1 x2", "strided_if/2 x1", "strided_if/3 x1"]);
+}
+
+#[test]
 fn launches_are_chosen_by_name_count_and_range() {
     let steps = format!("{START} {SCALE} push:step push:inner {GATHER} pop thread:{SCALE} pop {SCALE} {SCALE}");
     let choices = [
@@ -142,7 +164,7 @@ fn launches_are_chosen_by_name_count_and_range() {
         sandbox.watch(&format!("capture out --no-table {flags}"), &steps).expect(0, "Wrote");
         assert_eq!(sandbox.parts(), parts, "{flags}");
     }
-    sandbox().watch("capture out --nvtx other", &steps).expect(0, "choose none of the program's 5 launches");
+    sandbox().watch("capture out --nvtx other", &steps).expect(3, "choose none of the program's 5 launches");
 }
 
 #[test]

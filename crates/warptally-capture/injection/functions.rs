@@ -1,0 +1,1 @@
+../../warptally-injection/src/functions.rs
