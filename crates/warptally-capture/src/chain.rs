@@ -54,6 +54,21 @@ pub fn link(recording: &Recording, outcome: &Outcome) -> Vec<Linked> {
     linker.linked.into_iter().enumerate().map(|(case, linked)| linked.unwrap_or_else(|| alone(case))).collect()
 }
 
+/// For each case, how many of its launches came straight after its predecessor, and shared memory with it as the first did.
+pub fn following(recording: &Recording, outcome: &Outcome, linked: &[Linked]) -> Vec<u64> {
+    let (linker, mut counts) = (Linker { recording, outcome, linked: Vec::new() }, vec![0; linked.len()]);
+    for pair in recording.tally.orders.iter().flat_map(|order| order.windows(2)).filter(|pair| pair[1].follows) {
+        let (Some(before), Some(own)) = (linker.case_of(pair[0]), linker.case_of(pair[1])) else { continue };
+        let origin = |(case, sighting): (usize, &Sighting), name: &str| {
+            let buffer = linked[case].places.iter().position(|place| place.0 == name)?;
+            Some(addresses(&outcome.cases[case], buffer, sighting)?.start.wrapping_sub(linked[case].places[buffer].1))
+        };
+        let is_kept = |name: &String| origin(before, name).is_none_or(|it| Some(it) == origin(own, name));
+        counts[own.0] += u64::from(linked[own.0].after == Some(before.0) && linked[own.0].shared.iter().all(is_kept));
+    }
+    counts
+}
+
 /// Where a case's buffer was in one of its launches.
 fn addresses(case: &Case, buffer: usize, sighting: &Sighting) -> Option<Range<u64>> {
     let (slot, offset) = case.settled.anchors[buffer];

@@ -86,8 +86,7 @@ impl Image {
     /// For a GPU of `sm`.
     pub fn open(contents: Contents, sm: u32) -> Result<Self, String> {
         let bytes = &contents.bytes[..];
-        let parse =
-            |text: &str| Module::parse(text.trim_end_matches('\0'), "its PTX").map_err(|error| error.to_string());
+        let parse = |text: &str| Module::parse(text.trim_end_matches('\0'), "PTX").map_err(|error| error.to_string());
         if !warptally_build::is_binary(bytes) {
             let modules = vec![parse(&String::from_utf8_lossy(bytes))?];
             return Ok(Self {
@@ -170,7 +169,7 @@ impl Code {
             _ => {}
         }
         let codes = warptally_build::read_binary(&image.contents.bytes, image.sm, Some(symbol)).map_err(why)?;
-        let listing = Listing::parse(&codes[0].listing, "its machine code", "its machine code");
+        let listing = Listing::parse(&codes[0].listing, "SASS", "SASS");
         listing.map_err(|error| error.to_string())?.kernel(symbol).map_err(refused)
     }
 }

@@ -45,8 +45,9 @@ impl Folder {
         // The user may have edited it while the program ran.
         let ((mut document, former), mut paths) = (read(&self.files)?, HashMap::new());
         let outcome = Outcome::new(recording, &former, |case| self.store(case, &mut paths));
-        let (linked, untimed);
-        (linked, (program.parts, untimed)) = (chain::link(recording, &outcome), outcome.parts(recording));
+        let linked = chain::link(recording, &outcome);
+        let untimed;
+        (program.parts, untimed) = outcome.parts(recording, &chain::following(recording, &outcome, &linked));
         program.notes.extend(recording.notes.iter().cloned());
         program.notes.extend((untimed > 0).then(|| format!("{untimed} of the launches were not timed")));
         let early = outcome.cases.iter().filter(|it| it.is_read_early && it.settled.inputs.steering.contains(&true));
@@ -68,7 +69,7 @@ impl Folder {
         let unseen = update(&mut document, cases, &former);
         // They stay among the captured ones, so that a later capture finds their names.
         let kept = former.parts.iter().filter(|part| part.case.as_ref().is_some_and(|name| unseen.contains(name)));
-        program.parts.extend(kept.map(|part| Part { launches: 0, nanoseconds: 0, ..part.clone() }));
+        program.parts.extend(kept.map(|part| Part { launches: 0, following: 0, nanoseconds: 0, ..part.clone() }));
         program
             .notes
             .extend(unseen.iter().map(|name| format!("`{name}` did not run this time, and is kept for your edits")));

@@ -26,10 +26,12 @@ pub fn zero_what_is_inert(kernel: &Kernel, launch: &mut Launch) {
     }
 }
 
-/// A hash for each of the first blocks, up to any that faults.
+/// A hash for each of the first blocks, up to any that faults. There are none if the order of blocks matters.
 fn accesses(kernel: &Kernel, launch: &Launch, blocks: u64) -> Vec<u64> {
     let memory = Memory::new(&launch.buffers);
-    let Ok(executor) = kernel.bind(launch, &memory, Purpose::Traffic) else { return Vec::new() };
+    let executor = kernel.bind(launch, &memory, Purpose::Traffic).ok();
+    // On a GPU, a block can see a flag's first contents, which here an earlier block has always replaced.
+    let Some(executor) = executor.filter(|it| !it.blocks_interact()) else { return Vec::new() };
     let (mut worker, mut trace) = (executor.worker(), BlockTrace::default());
     let run = |block| {
         worker.run_block(launch.grid.position(block), &mut trace).ok()?;
@@ -45,4 +47,51 @@ fn accesses(kernel: &Kernel, launch: &Launch, blocks: u64) -> Vec<u64> {
         Some(hash.finish())
     };
     (0..blocks).map_while(run).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use warptally_core::{Arg, Buffer, CacheState, Dim3, Placement, Scalar, Value};
+    use warptally_ptx::Module;
+
+    use super::*;
+
+    #[test]
+    fn flags_that_blocks_wait_on_keep_their_contents() {
+        let fill_after = |policy: &str| {
+            // Each block sets the flag, and then waits until it is not 99.
+            let text = format!(
+                ".version 8.0 .target sm_90 .address_size 64
+                .visible .entry wait(.param .u64 flag) {{
+                    .reg .b64 %at; .reg .b32 %seen; .reg .pred %p;
+                    ld.param.u64 %at, [flag]; st{policy}.global.u32 [%at], 1;
+                    L: ld{policy}.global.u32 %seen, [%at]; setp.eq.u32 %p, %seen, 99; @%p bra L; ret;
+                }}"
+            );
+            let kernel = Module::parse(&text, "wait.ptx").unwrap().kernel("wait").unwrap();
+            let (name, fill) = ("flag".to_owned(), Fill::Bytes(vec![99, 0, 0, 0].into()));
+            let mut launch = Launch {
+                kernel: "wait".into(),
+                grid: Dim3::new(2, 1, 1),
+                block: Dim3::new(1, 1, 1),
+                dynamic_shared: 0,
+                variables: Vec::new(),
+                grouping: Default::default(),
+                cache: CacheState::Cold,
+                args: vec![Arg { name: name.clone(), value: Value::Pointer { buffer: 0, offset: 0 } }],
+                buffers: vec![Buffer {
+                    name,
+                    element: Scalar::U32,
+                    len: 1,
+                    fill,
+                    upload: false,
+                    placement: Placement::Device,
+                }],
+            };
+            zero_what_is_inert(&kernel, &mut launch);
+            launch.buffers.remove(0).fill
+        };
+        assert_eq!(fill_after(""), Fill::Zeros);
+        assert_ne!(fill_after(".volatile"), Fill::Zeros);
+    }
 }

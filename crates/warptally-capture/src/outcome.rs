@@ -116,7 +116,7 @@ impl Outcome {
     }
 
     /// Each case's launches, and each kernel's others by the reason why they have none.
-    pub fn parts(&self, recording: &Recording) -> (Vec<Part>, u64) {
+    pub fn parts(&self, recording: &Recording, following: &[u64]) -> (Vec<Part>, u64) {
         let mut totals = BTreeMap::<_, Total>::new();
         for (number, total) in recording.tally.totals.iter().enumerate().filter(|(_, total)| total.launches > 0) {
             let fate = &self.fates[number];
@@ -129,6 +129,7 @@ impl Outcome {
             case: fate.as_ref().ok().map(|&case| self.cases[case].name.clone()),
             left_out: fate.clone().err(),
             launches: total.launches,
+            following: fate.as_ref().map_or(0, |&case| following[case]),
             nanoseconds: total.nanoseconds,
         };
         let untimed = totals.values().map(|total| total.launches.saturating_sub(total.timed)).sum();

@@ -31,6 +31,9 @@ pub struct Part {
     pub case: Option<String>,
     pub left_out: Option<String>,
     pub launches: u64,
+    /// How many of them took up memory straight from the case that this one runs after.
+    #[serde(default)]
+    pub following: u64,
     /// Of all of them together.
     pub nanoseconds: u64,
 }

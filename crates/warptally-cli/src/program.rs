@@ -30,6 +30,7 @@ pub fn whole(program: &Program, costs: &Costs, profile: &str) -> WholeProgram {
             kernel: part.kernel.clone(),
             case: part.case.clone(),
             launches: part.launches,
+            following: part.following,
             seconds: part.nanoseconds as f64 / 1e9,
             cost: cost.unwrap_or_else(|| Err(why())),
         }

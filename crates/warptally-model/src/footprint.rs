@@ -54,6 +54,8 @@ pub struct Extent {
     pub bytes: u64,
     pub sector_bytes: u64,
     pub fetched_bytes: u64,
+    /// The offsets between which a footprint's bytes lie, to a page of its bitmap.
+    pub span: [u64; 2],
 }
 
 impl Extent {
@@ -63,6 +65,7 @@ impl Extent {
             bytes,
             sector_bytes: bytes.next_multiple_of(SECTOR_BYTES),
             fetched_bytes: bytes.next_multiple_of(fetch_bytes.into()),
+            span: [0, bytes],
         }
     }
 }
@@ -131,7 +134,7 @@ impl Bitmap {
     #[inline(always)]
     fn extent(&mut self, fetch_bytes: u32) -> Extent {
         // The bytes, and the pieces of 32, 64 and 128 that they lie in.
-        let mut sums = [0_u64; 4];
+        let (mut sums, mut span) = ([0_u64; 4], [0; 2]);
         for first in (0..self.lines()).step_by(PAGE_LINES) {
             let groups = self.whole.get(first).into_iter().flatten();
             let whole: u32 = groups.map(|group| group.load(Relaxed).count_ones()).sum();
@@ -159,10 +162,19 @@ impl Bitmap {
                     }
                 }
             }
+            if page[0] > 0 {
+                let start = if sums[0] == 0 { first * LINE_BYTES } else { span[0] };
+                span = [start, self.bytes.min((first + PAGE_LINES as u64) * LINE_BYTES)];
+            }
             sums.iter_mut().zip(page).for_each(|(sum, count)| *sum += u64::from(count));
         }
         let in_pieces = |size: u32| sums[(size / 16).ilog2().clamp(1, 3) as usize] * u64::from(size.min(128));
-        Extent { bytes: sums[0].min(self.bytes), sector_bytes: in_pieces(32), fetched_bytes: in_pieces(fetch_bytes) }
+        Extent {
+            bytes: sums[0].min(self.bytes),
+            sector_bytes: in_pieces(32),
+            fetched_bytes: in_pieces(fetch_bytes),
+            span,
+        }
     }
 }
 

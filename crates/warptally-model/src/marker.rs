@@ -130,7 +130,8 @@ mod tests {
             let [bytes, sector_bytes, fetched_bytes] =
                 [union.map(u128::count_ones), pieces(32), pieces(64)].map(|all| all.iter().sum::<u32>().into());
             let sides = footprints.extents(64)[0];
-            assert_eq!((sides.read, sides.written), (Extent::default(), Extent { bytes, sector_bytes, fetched_bytes }));
+            assert_eq!(sides.read, Extent::default());
+            assert_eq!(sides.written, Extent { bytes, sector_bytes, fetched_bytes, ..sides.written });
         }
     }
 }

@@ -109,7 +109,7 @@ impl Growth<'_> {
         let sector_bytes = swept.sector_bytes.min(sectors as u64 * SECTOR_BYTES).max(bytes);
         let fetched = (size * sector_bytes as f64 / swept.sector_bytes.max(1) as f64).max(sector_bytes as f64);
         Needed {
-            extent: Extent { bytes, sector_bytes, fetched_bytes: fetched.round() as u64 },
+            extent: Extent { bytes, sector_bytes, fetched_bytes: fetched.round() as u64, ..whole },
             fewer: (fetched - size * share).max(0.0),
             more: (size * share.max(1.0))
                 .min(whole.fetched_bytes as f64)
@@ -151,7 +151,12 @@ impl Growth<'_> {
         let more = (total.high + odd).min(whole.fetched_bytes as f64).max(total.expected) - total.expected;
         let unexplained = growths.iter().filter(|it| !it.is_explained).map(|it| it.bytes.high - it.bytes.expected);
         Needed {
-            extent: Extent { bytes, sector_bytes, fetched_bytes: (total.expected.round() as u64).max(sector_bytes) },
+            extent: Extent {
+                bytes,
+                sector_bytes,
+                fetched_bytes: (total.expected.round() as u64).max(sector_bytes),
+                ..whole
+            },
             fewer: total.expected - total.low,
             more,
             unexplained: (odd + unexplained.sum::<f64>()).min(more),

@@ -119,7 +119,11 @@ pub fn predict(
     let Accounts { traffic, earlier, l2_after } = accounts;
 
     let unsure = |needed: &Needed| Unsure { fewer: needed.fewer as u64, unexplained: needed.unexplained as u64 };
-    let buffers = needed.iter().zip(&traffic).map(|(needed, traffic)| BufferTraffic {
+    let unmarked = vec![Default::default(); launch.buffers.len()];
+    let seen = survey.marks.last().map_or(&unmarked, |[_, end]| &end.extents);
+    let buffers = needed.iter().zip(&traffic).zip(seen).map(|((needed, traffic), seen)| BufferTraffic {
+        read_span: seen.read.span,
+        write_span: seen.written.span,
         needed_read_bytes: needed.read.extent.bytes,
         needed_write_bytes: needed.written.extent.bytes,
         unsure_read: unsure(&needed.read),
@@ -142,7 +146,7 @@ pub fn predict(
         is_machine_code: executor.is_machine_code(),
         resources: executor.resources(),
         instructions: totals.instructions,
-        sites: sites(executor, launch, &totals, &traffic),
+        sites: sites(executor, launch, &totals, &traffic, options.link.as_ref().is_some_and(|it| it.before.is_some())),
         buffers: buffers.collect(),
         link: options.link.clone(),
         earlier,
@@ -261,11 +265,20 @@ fn cache_counters(
 }
 
 /// Gathers the rows by line of source.
-fn sites(executor: &dyn Executor, launch: &Launch, totals: &Totals, traffic: &[Traffic]) -> Vec<SiteTraffic> {
+fn sites(
+    executor: &dyn Executor,
+    launch: &Launch,
+    totals: &Totals,
+    traffic: &[Traffic],
+    follows_another: bool,
+) -> Vec<SiteTraffic> {
     let mut bytes: BTreeMap<SiteRow, [Span; 3]> = BTreeMap::new();
     for buffer in traffic {
+        // What another kernel stored is not this one's lines' doing.
+        let others = if follows_another { buffer.ledger.earlier_writes as f64 } else { 0.0 };
+        let written = buffer.total_write * (1.0 - others / buffer.total_write.expected.max(1.0)).max(0.0);
         for row in &buffer.rows {
-            bytes.insert(row.row, [row.l2, buffer.dram_read * row.read_share, buffer.total_write * row.write_share]);
+            bytes.insert(row.row, [row.l2, buffer.dram_read * row.read_share, written * row.write_share]);
         }
     }
     let mut lines: BTreeMap<_, (RowTally, [Span; 3])> = BTreeMap::new();

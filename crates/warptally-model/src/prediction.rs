@@ -124,6 +124,9 @@ pub struct BufferTraffic {
     pub needed_read_bytes: u64,
     /// Distinct bytes that are stored or changed by an atomic.
     pub needed_write_bytes: u64,
+    /// Roughly, the offsets between which the blocks that ran read, and wrote.
+    pub read_span: [u64; 2],
+    pub write_span: [u64; 2],
     pub unsure_read: Unsure,
     pub unsure_write: Unsure,
     pub l2_read_bytes: Estimate,

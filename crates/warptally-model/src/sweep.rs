@@ -54,6 +54,7 @@ pub fn sweep(synthesis: &AffineSynthesis, launch: &Launch, fetch_bytes: u32) -> 
                 bytes: (before.bytes + sizes[0].round() as u64).min(whole.bytes),
                 sector_bytes: (before.sector_bytes + sizes[1].round() as u64).min(whole.sector_bytes),
                 fetched_bytes: (before.fetched_bytes + sizes[2].round() as u64).min(whole.fetched_bytes),
+                ..whole
             };
         }
     }

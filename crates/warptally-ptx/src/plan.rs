@@ -338,6 +338,13 @@ fn select(kernel: &Kernel, slice: &Slice) -> Vec<Draft> {
         let mut inst = inst.clone();
         let is_wanted = match inst.op {
             Op::Nothing => false,
+            // Merged with a store that is computed, it has to note for itself what it leaves out.
+            Op::Access(_)
+                if slice.omits[index]
+                    && merged[index].is_some_and(|group| group.members.iter().any(|&it| !slice.omits[it as usize])) =>
+            {
+                true
+            }
             Op::Access(access) => computes || traced && access.space != StateSpace::Constant,
             Op::Save | Op::Restore => {
                 inst.src.retain(|&register| slice.needs[register as usize]);

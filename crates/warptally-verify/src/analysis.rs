@@ -167,6 +167,7 @@ impl Analysis {
         let mut report = CaseReport::new(name);
         if let Some(modelled) = &self.modelled {
             report.set_prediction(&modelled.case.launch, &modelled.prediction);
+            report.after = modelled.case.after.as_ref().map(|after| after.case.clone());
             for (counter, estimate) in modelled.source.iter().flat_map(|source| &source.counters) {
                 report.counter(counter.name()).source = Some(estimate.expected);
             }

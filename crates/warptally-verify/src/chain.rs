@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use warptally_cases::{Entry, Suite};
-use warptally_core::{Buffer, Case, CheckId, Fill, Launch, Results};
+use warptally_core::{Buffer, Case, CheckId, Fill, Launch, Placement, Results};
 use warptally_model::{History, Link, Options, Predecessors, Profile};
 use warptally_ptx::{Inputs, Kernel, Nondeterminism, Purpose};
 
@@ -162,9 +162,10 @@ fn share(
             *first = Buffer { len, fill: fill_as(first, &Buffer { len, ..first.clone() }), ..first.clone() };
         }
         let fill = fill_as(first, buffer);
-        if after.is_by_name && ![&Fill::Random { seed: 0 }, &fill].contains(&&buffer.fill) {
+        let is_moved = buffer.placement == Placement::Host && first.placement != Placement::Host;
+        if is_moved || after.is_by_name && ![&Fill::Random { seed: 0 }, &fill].contains(&&buffer.fill) {
             let message = format!(
-                "{}: `{}` is the memory of an earlier case, so the contents that this one gives it are not used; remove \
+                "{}: `{}` is the memory of an earlier case, so the contents or the place that this one gives it are not used; remove \
                  them, or rename it",
                 case.site, buffer.name
             );

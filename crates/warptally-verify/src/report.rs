@@ -45,6 +45,9 @@ pub struct Shard {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct CaseReport {
     pub name: String,
+    /// The case that it runs straight after.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub after: Option<String>,
     /// The worst of the checks.
     pub outcome: Outcome,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 use std::thread;
 
-use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 use warptally_capture::{Folder, LIBRARY, Recording, Server, Settings, Trouble};
 use warptally_cases::Program;
@@ -79,6 +79,8 @@ pub fn run(home: &Home, args: Args) -> Result<u8> {
     let server = Server::start(&settings)
         .map_err(|error| Error::unsupported(format!("cannot listen for the program: {error}")))?;
     let signals = Signals::new(heeded_signals()).map_err(Error::unsupported)?;
+    // Past a limit on the size of files, a write is then an error and not the end.
+    signal_hook::flag::register(SIGXFSZ, Default::default()).map_err(Error::unsupported)?;
     let name = Path::new(&args.program[0]);
     let status = wait_for(Command::new(name).args(&args.program[1..]).envs(server.environment(&library)), signals);
     let recording = server.finish();
@@ -161,7 +163,7 @@ fn lack(recording: &Recording) -> Option<String> {
                 .into(),
         ),
         ((0, _), None) => Some("the program started CUDA, but launched no kernel".into()),
-        ((all, _), _) => Some(format!("--kernel, --nvtx and --skip choose none of the program's {all} launches")),
+        ((all, _), _) => Some(format!("no launch was chosen, of the {all} that the program made; loosen the flags")),
     }
 }
 

@@ -168,6 +168,9 @@ pub fn provenance(report: &Report) -> Vec<String> {
         Some(assembler) => format!("machine code by {} and {assembler}", report.compiler),
     };
     let mut lines = vec![format!("Modelled for the {} from {code}. DRAM writes include the drain.", report.device)];
+    if report.cases.iter().any(|case| case.after.is_some()) {
+        lines.push("In a chain they also include what earlier cases left in L2.".into());
+    }
     let extrapolated = || report.cases.iter().filter_map(|case| case.basis).filter(|basis| basis.extrapolated);
     if extrapolated().any(|basis| basis.blocks_run < basis.blocks) {
         lines.push("~ is extrapolated from some of the blocks; --exact runs them all.".into());

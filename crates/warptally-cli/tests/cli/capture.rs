@@ -164,7 +164,7 @@ fn launches_are_chosen_by_name_count_and_range() {
         sandbox.watch(&format!("capture out --no-table {flags}"), &steps).expect(0, "Wrote");
         assert_eq!(sandbox.parts(), parts, "{flags}");
     }
-    sandbox().watch("capture out --nvtx other", &steps).expect(3, "choose none of the program's 5 launches");
+    sandbox().watch("capture out --nvtx other", &steps).expect(3, "no launch was chosen, of the 5");
 }
 
 #[test]
@@ -183,7 +183,10 @@ fn the_order_of_a_stream_is_kept_and_shows_what_to_fuse() {
     let sandbox = sandbox();
     let buffers = "alloc:x:134217728 alloc:y:134217728 alloc:z:134217728";
     let steps = format!("{buffers} launch:scale:131072:x:y:1:0 launch:scale:131071:y:z:1:0");
-    sandbox.capture(&steps).expect(0, "fusion");
+    let saving =
+        |steps: &str| sandbox.capture(steps).stderr.split("fusion").nth(1).unwrap().lines().next().unwrap().to_owned();
+    // Launches of the same case that follow no producer save nothing.
+    assert_eq!(saving(&steps), saving(&format!("{steps} launch:scale:131071:x:z:1:0")));
     assert!(sandbox.read("out/cases.toml").unwrap().contains("after = \"scale/1\""));
     // A later kernel needs the intermediate too.
     let ran = sandbox.capture(&format!("{steps} launch:nvjet_tst:1:y"));

@@ -55,6 +55,20 @@ fn a_large_intermediate_is_worth_fusing_unless_something_else_reads_it() {
 }
 
 #[test]
+fn kernels_that_use_other_parts_of_a_buffer_have_nothing_to_fuse() {
+    let sandbox = chain(1 << 24, &[PAIR[0], ("b", "a", "'y', offset = 16777216", "'z'")]);
+    sandbox.edit("cases.toml", "16777216, type = 'u32', len = 16777216", "16777216, type = 'u32', len = 33554432");
+    assert_eq!(second(&sandbox), (64.0, false));
+}
+
+#[test]
+fn a_budget_leaves_out_what_an_earlier_case_wrote_to_the_same_buffer() {
+    let sandbox = chain(1 << 17, &[PAIR[0], ("b", "a", "'x'", "'y'")]);
+    sandbox.edit("cases.toml", "'a'\ngrid = 512", "'a'\nbudget = { dram_write_bytes = 1024 }\ngrid = 1");
+    run(&sandbox, "verify b").expect(0, "dram_write_bytes is 1,024");
+}
+
+#[test]
 fn the_promised_saving_is_what_the_fused_kernel_saved_on_an_h100() {
     let report = Sandbox::of("chains").run("verify --cases cases.toml --format json 128").expect(0, "").json();
     let case = |name: &str| report["cases"].as_array().unwrap().iter().find(|it| it["name"] == name).unwrap();
@@ -75,7 +89,7 @@ fn a_chain_that_cannot_run_says_why() {
     sandbox.edit("cases.toml", "after = 'a'", "after = 'a'\ncache = 'warm'");
     run(&sandbox, "predict").expect(2, "remove `cache` or `after`");
     let sandbox = chain(256, &[PAIR[0], ("b", "a", "'y', fill = 'zeros'", "'z'")]);
-    run(&sandbox, "verify").expect(0, "the contents that this one gives it are not used");
+    run(&sandbox, "verify").expect(0, "that this one gives it are not used");
 }
 
 #[test]

@@ -47,6 +47,8 @@ pub struct Share {
     pub kernel: String,
     pub case: Option<String>,
     pub launches: u64,
+    /// Those among them that come after the kernel that the case does.
+    pub following: u64,
     /// Of them all, as measured.
     pub seconds: f64,
     /// Of one, or why it is not known.
@@ -68,7 +70,7 @@ impl Share {
     fn saving(&self) -> f64 {
         match self.cost.as_ref().ok().and_then(|cost| cost.top) {
             // Fusing also shortens the kernel before.
-            Some((id::FUSION, _, seconds)) => seconds * self.launches as f64,
+            Some((id::FUSION, _, seconds)) => seconds * self.following as f64,
             Some((.., seconds)) => (seconds * self.launches as f64).min(self.seconds),
             None => 0.0,
         }
@@ -103,10 +105,12 @@ impl WholeProgram {
 
     /// For each row of the table, the case that says most of it.
     pub fn leading_cases(&self) -> Vec<Option<&str>> {
-        self.ranked()
-            .iter()
-            .map(|shares| shares.iter().filter(|it| it.cost.is_ok()).find_map(|it| it.case.as_deref()))
-            .collect()
+        let leading = self.ranked().into_iter().map(|shares| {
+            let modelled = || shares.iter().copied().filter(|it| it.cost.is_ok());
+            let with_finding = modelled().find(|it| it.cost.as_ref().is_ok_and(|cost| cost.top.is_some()));
+            with_finding.or(modelled().next())?.case.as_deref()
+        });
+        leading.collect()
     }
 
     pub(crate) fn section(&self) -> Section {

@@ -54,7 +54,12 @@ fn fusion(evidence: &Evidence, before: &Predecessors, prediction: &Prediction) -
     let (mut names, mut size, mut reads, mut writes) = (Vec::new(), 0, 0, 0);
     for &(own, earlier) in &before.intermediates {
         let (read, written) = (&prediction.buffers[own], &before.prediction.buffers[earlier]);
-        let is_only_passed_on = written.needed_read_bytes == 0
+        let ([first, end], [read_first, read_end]) = (written.write_span, read.read_span);
+        // Either may have been sampled, so the spans need not match.
+        let meets =
+            2 * end.min(read_end).saturating_sub(first.max(read_first)) > (end - first).min(read_end - read_first);
+        let is_only_passed_on = meets
+            && written.needed_read_bytes == 0
             && read.needed_write_bytes == 0
             && read.needed_read_bytes as f64 >= CONSUMED * written.needed_write_bytes as f64;
         // What the earlier kernel did not write has to be read either way.

@@ -217,7 +217,8 @@ impl Symbols {
     fn as_division(&self, value: &Linear, amount: u32) -> Option<(Linear, i64)> {
         let mut quotients = value.terms().filter(|term| term.1 == 1);
         let (product, scale) = match quotients.find_map(|(it, _)| Some((it, **self.0[it].quotient.as_ref()?))) {
-            Some((symbol, (dividend, divisor))) if divisor >= 1 << 32 => {
+            // The first step can itself be a division, as x / 7 is (x / 7 + x) >> 3.
+            Some((symbol, (dividend, divisor))) if divisor >= 1 << 32 || value.count > 1 && amount < 32 => {
                 let others = value.plus(&self.position(symbol, 0), -1)?.times(divisor)?;
                 (dividend.plus(&others, 1)?, i128::from(divisor) << amount)
             }
@@ -230,7 +231,8 @@ impl Symbols {
             let dividend = product.map(product.base / i128::from(inverse), |factor| factor / inverse);
             let (divisor, (min, max)) = ((scale - 1) / i128::from(inverse) + 1, self.range(&dividend));
             let excess = divisor * i128::from(inverse) - scale;
-            let is_exact = min >= 0 && inverse > 1 << 16 && excess.checked_mul(max)? < scale;
+            let is_exact =
+                min >= 0 && (inverse > 1 << 16 || inverse > 1 && excess == 0) && excess.checked_mul(max)? < scale;
             Some((dividend, divisor.try_into().ok()?)).filter(|_| is_exact)
         })
     }

@@ -8,6 +8,7 @@ use warptally_verify::{Analysis, Hardware, Instruments, LastChain, Request, lack
 use super::Args;
 use super::subject::Subject;
 use crate::error::{Error, Result};
+use crate::program::Costs;
 use crate::progress::Progress;
 use crate::project::Project;
 use crate::{device, sweep};
@@ -15,8 +16,9 @@ use crate::{device, sweep};
 /// The other cache states triple the work, so they are left out when a filter picks more cases than this.
 pub const FEW_CASES: usize = 4;
 
-/// For the table of a whole program, which has its own times, the GPU is left alone.
-pub fn subjects(Project { suite, files }: &Project, args: &Args, is_whole_program: bool) -> Result<Vec<Subject>> {
+/// With `failures`, it is for the table of a whole program: the GPU is left alone, and a case that fails is noted there.
+pub fn subjects(Project { suite, files }: &Project, args: &Args, failures: Option<&mut Costs>) -> Result<Vec<Subject>> {
+    let is_whole_program = failures.is_some();
     let (gpu, trouble) = match (!args.no_gpu && !is_whole_program).then(device::open_gpu) {
         Some(Ok(session)) => (Some(Box::new(session) as Box<dyn Hardware>), None),
         Some(Err(GpuError::NoDriver(_))) | None => (None, None),
@@ -27,7 +29,7 @@ pub fn subjects(Project { suite, files }: &Project, args: &Args, is_whole_progra
 
     let progress = Progress::new(suite.entries.len() * (1 + args.sweep.as_ref().map_or(0, |sweep| sweep.values.len())));
     let last_chain = LastChain::default();
-    let explain = |entry: &Entry| {
+    let mut explain = |entry: &Entry| {
         progress.begin(&entry.name());
         let request = Request { sm: Some(sm), last_chain: Some(&last_chain), ..args.request(entry)? };
         let model = |request: Request| {
@@ -62,7 +64,11 @@ pub fn subjects(Project { suite, files }: &Project, args: &Args, is_whole_progra
         }
         Ok(subject)
     };
-    suite.entries.iter().filter(|entry| !is_whole_program || entry.omission().is_none()).map(explain).collect()
+    let Some(failures) = failures else { return suite.entries.iter().map(explain).collect() };
+    let entries = suite.entries.iter().filter(|entry| entry.omission().is_none());
+    Ok(entries
+        .filter_map(|entry| explain(entry).map_err(|error| failures.insert(entry.name(), Err(error.message))).ok())
+        .collect())
 }
 
 /// The launch from each cache state. `analyse` gives those that are not its own.

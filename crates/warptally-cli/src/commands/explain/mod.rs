@@ -19,6 +19,7 @@ use crate::cuda::Purpose;
 use crate::error::{Error, Result};
 use crate::home::Home;
 use crate::output::{print, protect};
+use crate::program::Costs;
 use crate::progress;
 use crate::project::{Cases, Selection};
 use crate::sweep::Sweep;
@@ -72,10 +73,13 @@ enum Decimal {
 }
 
 pub fn run(home: &Home, mut args: Args) -> Result<Outcome> {
-    let program = args.whole_program(home)?;
-    if let Some(profile) = program.as_ref().and_then(|program| Profile::for_gpu_name(&program.gpu)) {
+    let captured = args.captured(home)?;
+    let program = captured.clone().filter(|_| args.is_about_all());
+    let is_measured = program.is_none() && !args.no_gpu && warptally_gpu::driver_present();
+    if let Some(profile) = captured.filter(|_| !is_measured).and_then(|program| Profile::for_gpu_name(&program.gpu)) {
         args.selection.device.device.get_or_insert(profile.name);
     }
+    let mut costs = Costs::new();
     let mark = args.decimal.map(|decimal| match decimal {
         Decimal::Point => DecimalMark::Point,
         Decimal::Comma => DecimalMark::Comma,
@@ -97,7 +101,7 @@ pub fn run(home: &Home, mut args: Args) -> Result<Outcome> {
     // JSON has every launch of an export; a reader is better served by one summary of those that are alike.
     let (each, summed_up) = match (&launches, &project) {
         (Some(launches), _) => export::subjects(launches, project.as_ref(), &args)?,
-        (None, Some(project)) => (Vec::new(), case::subjects(project, &args, program.is_some())?),
+        (None, Some(project)) => (Vec::new(), case::subjects(project, &args, program.is_some().then_some(&mut costs))?),
         (None, None) => {
             return Err(Error::invalid(
                 "name a case to explain (`list` shows them), or give an export with `--counters FILE`",
@@ -113,7 +117,8 @@ pub fn run(home: &Home, mut args: Args) -> Result<Outcome> {
     let whole = program.map(|program| {
         let cost = |it: &Explanation| Some((it.name.to_owned(), Ok(Cost::of(&it.evidence, it.findings)?)));
         let profile = explanations.iter().find_map(|it| it.evidence.profile).map_or("", |profile| &profile.name);
-        crate::program::whole(&program, &explanations.iter().filter_map(cost).collect(), profile)
+        costs.extend(explanations.iter().filter_map(cost));
+        crate::program::whole(&program, &costs, profile)
     });
     if let Some(path) = &args.html {
         text::write(path, &warptally_explain::page(&explanations, whole.as_ref()))?;
@@ -130,14 +135,17 @@ pub fn run(home: &Home, mut args: Args) -> Result<Outcome> {
 }
 
 impl Args {
-    /// What `capture` saw, if all of a capture is to be explained.
-    fn whole_program(&self, home: &Home) -> Result<Option<Program>> {
-        let Selection { filter, source, .. } = &self.selection;
-        let is_whole = filter.is_empty() && self.counters.is_none() && self.sweep.is_none() && source.ptx.is_none();
-        if !is_whole || source.cases.is_none() && !matches!(home, Home::Bundle { .. }) {
+    /// What `capture` saw, if the cases are a capture's.
+    fn captured(&self, home: &Home) -> Result<Option<Program>> {
+        let source = &self.selection.source;
+        if self.counters.is_some() || source.cases.is_none() && !matches!(home, Home::Bundle { .. }) {
             return Ok(None);
         }
         Ok(Program::load(&Cases::find(home, source, &[])?.files.program())?)
+    }
+
+    fn is_about_all(&self) -> bool {
+        self.selection.filter.is_empty() && self.sweep.is_none() && self.selection.source.ptx.is_none()
     }
 
     /// How a case is to be modelled.
