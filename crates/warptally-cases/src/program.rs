@@ -65,3 +65,17 @@ impl Program {
         )
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn version_1_opens() {
+        let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../testdata/released/v1/cases.program.toml");
+        let program = Program::load(&path).unwrap().unwrap();
+        let [part] = &program.parts[..] else { panic!("{:?}", program.parts) };
+        assert_eq!((&*program.gpu, part.case.as_deref()), ("NVIDIA H100 80GB HBM3", Some("vec_add/1")));
+        assert_eq!((part.launches, part.nanoseconds), (1, 1760));
+    }
+}

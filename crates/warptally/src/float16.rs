@@ -1,8 +1,29 @@
-//! 16-bit floats, for storage: convert to `f32` to compute.
+//! 16-bit floats. They compute in `f32`, which has over twice their digits, so rounding twice changes nothing.
 
-use core::fmt;
+use core::cmp::Ordering;
+use core::{fmt, ops};
 
 use crate::backend;
+
+macro_rules! operators {
+    ($name:ident: $($operator:ident $method:ident $assigning:ident $assign:ident,)*) => {$(
+        impl ops::$operator for $name {
+            type Output = Self;
+
+            #[inline(always)]
+            fn $method(self, other: Self) -> Self {
+                Self::from_f32(ops::$operator::$method(self.to_f32(), other.to_f32()))
+            }
+        }
+
+        impl ops::$assigning for $name {
+            #[inline(always)]
+            fn $assign(&mut self, other: Self) {
+                *self = ops::$operator::$method(*self, other);
+            }
+        }
+    )*};
+}
 
 macro_rules! float16 {
     ($(#[$doc:meta])* $name:ident, $narrow:ident, $widen:ident) => {
@@ -53,6 +74,27 @@ macro_rules! float16 {
             fn eq(&self, other: &Self) -> bool {
                 self.to_f32() == other.to_f32()
             }
+        }
+
+        impl PartialOrd for $name {
+            #[inline(always)]
+            fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+                self.to_f32().partial_cmp(&other.to_f32())
+            }
+        }
+
+        impl ops::Neg for $name {
+            type Output = Self;
+
+            #[inline(always)]
+            fn neg(self) -> Self {
+                Self(self.0 ^ 0x8000)
+            }
+        }
+
+        operators! {
+            $name: Add add AddAssign add_assign, Sub sub SubAssign sub_assign, Mul mul MulAssign mul_assign,
+            Div div DivAssign div_assign,
         }
 
         impl fmt::Debug for $name {

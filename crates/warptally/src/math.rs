@@ -5,6 +5,25 @@ use core::ops::{Add, Div, Mul, Neg, Sub};
 use crate::instruction::Approximation;
 use crate::{Element, backend};
 
+/// Past this, 1 is lost beside a number's square even in an `f64`.
+const HUGE: f32 = (1 << 28) as f32;
+
+/// For an odd function, whose value at zero is that zero.
+#[inline(always)]
+fn with_sign_of<T: GpuFloat>(argument: T, size: T) -> T {
+    match argument {
+        _ if argument < T::default() => -size,
+        _ if argument > T::default() => size,
+        _ => argument,
+    }
+}
+
+/// It is exact while the whole quotient fits the float's digits.
+#[inline(always)]
+fn remainder<T: GpuFloat>(dividend: T, divisor: T) -> T {
+    if dividend.abs() < divisor.abs() { dividend } else { (-(dividend / divisor).trunc()).mul_add(divisor, dividend) }
+}
+
 macro_rules! floats {
     ($($name:ident($($operand:ident),*);)*) => {
         /// The methods that `std` gives `f32` and `f64`, for the GPU and for kernels that are generic over both.
@@ -34,6 +53,56 @@ macro_rules! floats {
                     (square, bits) = (square * square, bits >> 1);
                 }
                 if exponent < 0 { Self::from(1.0) / power } else { power }
+            }
+
+            #[inline(always)]
+            fn sin_cos(self) -> (Self, Self) {
+                (self.sin(), self.cos())
+            }
+
+            #[inline(always)]
+            fn log(self, base: Self) -> Self {
+                self.ln() / base.ln()
+            }
+
+            #[inline(always)]
+            fn asinh(self) -> Self {
+                let (size, one) = (self.abs(), Self::from(1.0));
+                let result = if size > Self::from(HUGE) {
+                    size.ln() + Self::from(2.0).ln()
+                } else {
+                    (size + size * size / (one + size.hypot(one))).ln_1p()
+                };
+                with_sign_of(self, result)
+            }
+
+            #[inline(always)]
+            fn acosh(self) -> Self {
+                let excess = self - Self::from(1.0);
+                if self > Self::from(HUGE) {
+                    self.ln() + Self::from(2.0).ln()
+                } else {
+                    (excess + excess.sqrt() * (self + Self::from(1.0)).sqrt()).ln_1p()
+                }
+            }
+
+            #[inline(always)]
+            fn atanh(self) -> Self {
+                let size = self.abs();
+                with_sign_of(self, ((size + size) / (Self::from(1.0) - size)).ln_1p() * Self::from(0.5))
+            }
+
+            #[inline(always)]
+            fn div_euclid(self, divisor: Self) -> Self {
+                let quotient = (self / divisor).trunc();
+                let is_over = remainder(self, divisor) < Self::default();
+                if is_over { quotient - with_sign_of(divisor, Self::from(1.0)) } else { quotient }
+            }
+
+            #[inline(always)]
+            fn rem_euclid(self, divisor: Self) -> Self {
+                let rest = remainder(self, divisor);
+                if rest < Self::default() { rest + divisor.abs() } else { rest }
             }
         }
 
@@ -97,8 +166,31 @@ pub fn fast_ln(x: f32) -> f32 {
 
 #[cfg(test)]
 mod tests {
+    use super::GpuFloat;
+
+    #[test]
+    fn what_the_gpu_builds_from_other_functions_agrees_with_std() {
+        let sizes = [0.0, 1e-30, 1e-4, 0.3, 0.999, 1.0, 1.001, 2.5, 1e3, 3e8, 1e30, f32::INFINITY, f32::NAN];
+        let is_close = |ours: f32, right: f64| {
+            f64::from(ours) == right || (f64::from(ours) / right - 1.0).abs() < 1e-6 || ours.is_nan() && right.is_nan()
+        };
+        for x in sizes.into_iter().flat_map(|size| [size, -size]) {
+            let wide = f64::from(x);
+            let ours = [GpuFloat::asinh(x), GpuFloat::acosh(x), GpuFloat::atanh(x), GpuFloat::log(x, 3.0)];
+            let right = [wide.asinh(), wide.acosh(), wide.atanh(), wide.log(3.0)];
+            assert!(ours.into_iter().zip(right).all(|(ours, right)| is_close(ours, right)), "{x}: {ours:?}, {right:?}");
+        }
+        for (x, y) in
+            [(7.5_f32, 2.0), (-7.5, 2.0), (7.5, -2.0), (-7.5, -2.0), (-4.0, 2.0), (-1e-3, 360.0), (1234.5, 0.1)]
+        {
+            assert_eq!(GpuFloat::rem_euclid(x, y), x.rem_euclid(y), "{x}, {y}");
+            let exact = f64::from(x).div_euclid(y.into());
+            assert_eq!(f64::from(GpuFloat::div_euclid(x, y)), exact, "{x}, {y}");
+        }
+    }
+
     #[test]
     fn whole_powers() {
-        assert_eq!([0, 1, 5, -2].map(|exponent| super::GpuFloat::powi(-2.0_f32, exponent)), [1.0, -2.0, -32.0, 0.25]);
+        assert_eq!([0, 1, 5, -2].map(|exponent| GpuFloat::powi(-2.0_f32, exponent)), [1.0, -2.0, -32.0, 0.25]);
     }
 }

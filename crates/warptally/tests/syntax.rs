@@ -111,3 +111,37 @@ fn a_macro_can_write_a_whole_kernel() {
     triple(2, &mut values).run().unwrap();
     assert_eq!(values, [3, 6]);
 }
+
+#[kernel(block = 2, grid = 1)]
+fn swaps(#[len(6)] keys: InOut<u32>) {
+    let i = thread::index_1d();
+    let last;
+    (keys[i], keys[i + 2]) = (keys[i + 2], keys[i]);
+    (_, [last, .., keys[i + 4]]) = ((), [keys[i], 0, 0, keys[i + 4] + 100]);
+    keys[i] = last * 10;
+}
+
+#[test]
+fn elements_can_be_swapped_through_a_tuple() {
+    let mut keys = [1, 2, 3, 4, 5, 6];
+    swaps(&mut keys).run().unwrap();
+    assert_eq!(keys, [30, 40, 1, 2, 105, 106]);
+}
+
+#[kernel(block = 1, grid = 1)]
+fn short_floats(#[len(2)] halves: InOut<f16>, #[len(2)] brains: InOut<bf16>) {
+    halves[0] += halves[1] * halves[1];
+    halves[1] = -halves[1] / halves[0];
+    if brains[0] > brains[1] {
+        brains[0] -= brains[1];
+    }
+}
+
+#[test]
+fn sixteen_bit_floats_round_after_each_operation() {
+    let (mut halves, mut brains) = ([2048.0, 3.0].map(f16::from_f32), [512.0, 3.0].map(bf16::from_f32));
+    short_floats(&mut halves, &mut brains).run().unwrap();
+    // 2,057 and 509 are ties, which go to the even neighbour.
+    assert_eq!(halves, [2056.0, -3.0 / 2056.0].map(f16::from_f32));
+    assert_eq!(brains[0].to_f32(), 508.0);
+}

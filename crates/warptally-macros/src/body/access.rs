@@ -4,8 +4,9 @@
 
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
+use syn::punctuated::Punctuated;
 use syn::spanned::Spanned;
-use syn::{BinOp, Expr, ExprIndex, ExprMethodCall, Ident, Pat, Stmt, UnOp, visit_mut};
+use syn::{BinOp, Expr, ExprAssign, ExprIndex, ExprMethodCall, Ident, Pat, Stmt, Token, UnOp, visit_mut};
 
 use super::{Rewriter, Side, bound_name, frame};
 use crate::ast::{as_name, find_name, hidden};
@@ -62,6 +63,10 @@ impl Rewriter {
             Expr::Group(inner) => self.visit(&mut inner.expr, context),
             Expr::Unary(unary) if matches!(unary.op, UnOp::Deref(_)) => self.visit(&mut unary.expr, of_base),
             Expr::Reference(borrow) if borrow.mutability.is_some() => self.visit(&mut borrow.expr, Context::Changed),
+            Expr::Assign(assign) if destructured(&assign.left).is_some() && self.may_store(&assign.left) => {
+                *expr = in_steps(assign);
+                self.visit(expr, context);
+            }
             Expr::Assign(assign) => {
                 self.visit(&mut assign.right, Context::Value);
                 if let Some(call) = self.assignment(&mut assign.left, None, &assign.right) {
@@ -133,6 +138,14 @@ impl Rewriter {
         Some(Expr::Verbatim(quote!(({ let #held = #value; #early #call }))))
     }
 
+    /// Whether a place, or one of a tuple of them, may be a handle's element.
+    fn may_store(&self, place: &Expr) -> bool {
+        match destructured(place) {
+            Some(places) => places.iter().any(|place| self.may_store(place)),
+            None => matches!(place, Expr::Index(_)) && !self.is_in_mutable_variable(place),
+        }
+    }
+
     /// Visits both operands, and gives the marked index.
     fn operands(&mut self, index: &mut ExprIndex, context: Context) -> TokenStream {
         if let Some(attribute) = index.attrs.first() {
@@ -184,6 +197,28 @@ pub fn is_never_read(pattern: &Pat, rest: &[Stmt]) -> bool {
             rest.iter().all(|statement| find_name(statement.to_token_stream(), &|name| *name == bound.ident).is_none())
         }
         _ => matches!(pattern, Pat::Wild(_)),
+    }
+}
+
+/// Spells out a destructuring assignment as Rust does, so that each place gets a store of its own.
+fn in_steps(assign: &ExprAssign) -> Expr {
+    let places = destructured(&assign.left).into_iter().flatten();
+    let (mut names, mut steps) = (Vec::new(), Vec::new());
+    for (number, place) in places.enumerate() {
+        let name = hidden(&format!("part_{number}"));
+        let is_ignored = matches!(place, Expr::Infer(_) | Expr::Range(_));
+        names.push(if is_ignored { quote!(#place) } else { quote!(#name) });
+        steps.extend((!is_ignored).then(|| quote!(#place = #name;)));
+    }
+    let pattern = if matches!(*assign.left, Expr::Tuple(_)) { quote!((#(#names,)*)) } else { quote!([#(#names),*]) };
+    let value = &assign.right;
+    syn::parse_quote!(({ let #pattern = #value; #(#steps)* }))
+}
+
+fn destructured(place: &Expr) -> Option<&Punctuated<Expr, Token![,]>> {
+    match place {
+        Expr::Tuple(syn::ExprTuple { elems, .. }) | Expr::Array(syn::ExprArray { elems, .. }) => Some(elems),
+        _ => None,
     }
 }
 
