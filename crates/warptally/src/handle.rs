@@ -210,6 +210,15 @@ impl<T: Element, A: Access> Handle<T, A> {
         Handle::part(self.start, self.len / N as u64)
     }
 
+    /// The same bytes as elements of another type, without those left over at the end. It must start aligned for them.
+    #[inline(always)]
+    #[cfg_attr(not(target_arch = "nvptx64"), track_caller)]
+    pub fn cast<U: Element>(self) -> Handle<U, A> {
+        const { assert!(size_of::<U>() > 0, "a buffer cannot be viewed as a type of no size") };
+        backend::check_alignment(self.start, U::WIDTH);
+        Handle::part(self.start, self.len * size_of::<T>() as u64 / size_of::<U>() as u64)
+    }
+
     /// What `handle[index]` does.
     #[inline(always)]
     pub fn load(self, index: impl MarkedIndex) -> T

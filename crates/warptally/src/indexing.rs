@@ -209,34 +209,40 @@ impl<T, const N: usize, A: Access> Handle<[T; N], A> {
     }
 }
 
-pub trait LocalArray<T> {
-    fn index_read(&self, index: Marked) -> &T;
-
-    fn index_part(&mut self, index: Marked) -> &mut T;
-
+/// An array, a slice, or a type of the author's own.
+pub trait LocalArray: Index<usize> {
     #[inline(always)]
     #[cfg_attr(not(target_arch = "nvptx64"), track_caller)]
-    fn index_write(&mut self, index: Marked, value: T) {
-        *self.index_part(index) = value;
-    }
-
-    #[inline(always)]
-    #[cfg_attr(not(target_arch = "nvptx64"), track_caller)]
-    fn index_update(&mut self, index: Marked, change: impl FnOnce(&mut T)) {
-        change(self.index_part(index));
-    }
-}
-
-impl<T> LocalArray<T> for [T] {
-    #[inline(always)]
-    #[cfg_attr(not(target_arch = "nvptx64"), track_caller)]
-    fn index_read(&self, index: Marked) -> &T {
+    fn index_read(&self, index: Marked) -> &Self::Output {
         &self[index.position as usize]
     }
 
     #[inline(always)]
     #[cfg_attr(not(target_arch = "nvptx64"), track_caller)]
-    fn index_part(&mut self, index: Marked) -> &mut T {
+    fn index_part(&mut self, index: Marked) -> &mut Self::Output
+    where
+        Self: IndexMut<usize>,
+    {
         &mut self[index.position as usize]
     }
+
+    #[inline(always)]
+    #[cfg_attr(not(target_arch = "nvptx64"), track_caller)]
+    fn index_write(&mut self, index: Marked, value: Self::Output)
+    where
+        Self: IndexMut<usize, Output: Sized>,
+    {
+        *self.index_part(index) = value;
+    }
+
+    #[inline(always)]
+    #[cfg_attr(not(target_arch = "nvptx64"), track_caller)]
+    fn index_update(&mut self, index: Marked, change: impl FnOnce(&mut Self::Output))
+    where
+        Self: IndexMut<usize>,
+    {
+        change(self.index_part(index));
+    }
 }
+
+impl<C: Index<usize> + ?Sized> LocalArray for C {}

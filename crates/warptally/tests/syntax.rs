@@ -145,3 +145,40 @@ fn sixteen_bit_floats_round_after_each_operation() {
     assert_eq!(halves, [2056.0, -3.0 / 2056.0].map(f16::from_f32));
     assert_eq!(brains[0].to_f32(), 508.0);
 }
+
+struct Corner {
+    x: u32,
+    y: u32,
+}
+
+impl core::ops::Index<usize> for Corner {
+    type Output = u32;
+
+    fn index(&self, axis: usize) -> &u32 {
+        [&self.x, &self.y][axis]
+    }
+}
+
+impl core::ops::IndexMut<usize> for Corner {
+    fn index_mut(&mut self, axis: usize) -> &mut u32 {
+        if axis == 0 { &mut self.x } else { &mut self.y }
+    }
+}
+
+#[kernel(block = 1, grid = 1)]
+fn own_types(#[len(11)] bytes: In<u8>, #[len(3)] dst: Out<u32>) {
+    let (words, mut corner) = (bytes.cast::<u32>(), Corner { x: 1, y: 2 });
+    corner[0] = words[1];
+    #[unroll]
+    for step in [100, 10] {
+        corner[1_u32] += step;
+    }
+    (dst[0], dst[1], dst[2]) = (corner[0], corner[1], words.len() as u32);
+}
+
+#[test]
+fn a_type_can_have_its_own_index_and_bytes_can_be_viewed_as_words() {
+    let mut dst = [0; 3];
+    own_types(&[0, 0, 0, 0, 1, 2, 3, 4, 9, 9, 9], &mut dst).run().unwrap();
+    assert_eq!(dst, [0x0403_0201, 112, 2]);
+}

@@ -30,7 +30,11 @@ impl Rewriter {
 }
 
 fn literal_trip_count(items: &Expr) -> Option<usize> {
-    let Expr::Range(range) = items else { return None };
+    let range = match items {
+        Expr::Array(array) => return Some(array.elems.len()),
+        Expr::Range(range) => range,
+        _ => return None,
+    };
     let number =
         |end: &Option<Box<Expr>>| syn::parse2::<LitInt>(end.to_token_stream()).ok()?.base10_parse::<usize>().ok();
     let count = number(&range.end)?.checked_sub(number(&range.start)?)?;

@@ -171,7 +171,7 @@ pub fn check_alignment(place: Place, width: usize) {
     #[cold]
     fn report(location: &Location, name: &&str, excess: u64, width: usize) -> ! {
         let detail =
-            format!("vectors of {width} bytes in a part of `{name}` that starts {excess} past such a multiple");
+            format!("accesses of {width} bytes in a part of `{name}` that starts {excess} past such a multiple");
         stop(FaultKind::Misaligned, site_of(location), detail)
     }
     if !place.address.is_multiple_of(width as u64) {
