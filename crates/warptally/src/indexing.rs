@@ -1,4 +1,4 @@
-//! What `x[i]` becomes inside a kernel. The macro calls one of four methods, and the type of `x` picks the meaning:
+//! What `x[i]` becomes inside a kernel. The macro calls a method, and the type of `x` picks the meaning:
 //! an access for a handle, and plain indexing for a local array.
 
 use core::ops::{Deref, DerefMut, Index, IndexMut};
@@ -110,7 +110,7 @@ impl<T, A, I: Visible> IndexMut<I> for Handle<T, A> {
 
 /// Nothing implements this either.
 #[diagnostic::on_unimplemented(
-    message = "an element of a buffer cannot be borrowed mutably or changed in part",
+    message = "an element of a buffer cannot be borrowed mutably, or changed in any part but a field",
     label = "this needs a reference into the buffer",
     note = "copy it out, change the copy and store it: `let mut v = x[i]; …; x[i] = v;`"
 )]
@@ -183,6 +183,37 @@ impl<T: Element, A: Access> Handle<T, A> {
         self.store_with(index, value, Hint::Plain);
     }
 
+    #[inline(always)]
+    pub fn field_write<F: Element>(self, index: Marked, field: impl FnOnce(&mut T) -> &mut F, value: F)
+    where
+        A: Writable,
+    {
+        self.field(index, field).index_write(Marked { position: 0, ..index }, value);
+    }
+
+    #[inline(always)]
+    pub fn field_update<F: Element>(
+        self,
+        index: Marked,
+        field: impl FnOnce(&mut T) -> &mut F,
+        change: impl FnOnce(&mut F),
+    ) where
+        A: Updatable,
+    {
+        self.field(index, field).index_update(Marked { position: 0, ..index }, change);
+    }
+
+    /// One field of one element, as a buffer by itself. The compiler folds the search for its offset.
+    #[inline(always)]
+    fn field<F: Element>(self, index: Marked, field: impl FnOnce(&mut T) -> &mut F) -> Handle<F, A> {
+        // SAFETY: any bytes are a valid element.
+        let mut sample: T = unsafe { core::mem::zeroed() };
+        let offset = core::ptr::from_mut(field(&mut sample)).addr().wrapping_sub((&raw const sample).addr());
+        let fits = offset < size_of::<T>() && size_of::<F>() <= size_of::<T>() - offset;
+        assert!(fits && F::WIDTH <= T::WIDTH, "this field is not inside the element");
+        Handle::part(self.checked(index.mark, index.position, "store").offset(offset as u64, 1), 1)
+    }
+
     pub fn index_part(self, index: Marked) -> Unreachable<T>
     where
         T: Lent,
@@ -242,6 +273,28 @@ pub trait LocalArray: Index<usize> {
         Self: IndexMut<usize>,
     {
         change(self.index_part(index));
+    }
+
+    #[inline(always)]
+    #[cfg_attr(not(target_arch = "nvptx64"), track_caller)]
+    fn field_write<F>(&mut self, index: Marked, field: impl FnOnce(&mut Self::Output) -> &mut F, value: F)
+    where
+        Self: IndexMut<usize>,
+    {
+        *field(self.index_part(index)) = value;
+    }
+
+    #[inline(always)]
+    #[cfg_attr(not(target_arch = "nvptx64"), track_caller)]
+    fn field_update<F>(
+        &mut self,
+        index: Marked,
+        field: impl FnOnce(&mut Self::Output) -> &mut F,
+        change: impl FnOnce(&mut F),
+    ) where
+        Self: IndexMut<usize>,
+    {
+        change(field(self.index_part(index)));
     }
 }
 

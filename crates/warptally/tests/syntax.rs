@@ -182,3 +182,30 @@ fn a_type_can_have_its_own_index_and_bytes_can_be_viewed_as_words() {
     own_types(&[0, 0, 0, 0, 1, 2, 3, 4, 9, 9, 9], &mut dst).run().unwrap();
     assert_eq!(dst, [0x0403_0201, 112, 2]);
 }
+
+#[derive(Clone, Copy, Debug, PartialEq, Element)]
+#[repr(C, align(16))]
+struct Body {
+    mass: f32,
+    at: Point<f32>,
+}
+
+#[kernel(block = 2, grid = 1)]
+#[case(only)]
+fn fields(#[len(2)] bodies: InOut<Body>) {
+    let i = thread::index_1d();
+    bodies[i].at.y = 7.0;
+    bodies[i].mass += 0.5;
+}
+
+#[test]
+fn a_store_to_a_field_moves_only_that_field() {
+    let body = |mass, y| Body { mass, at: Point { x: 3.0, y, z: 4.0 } };
+    let mut bodies = [body(1.0, 0.0), body(2.0, 0.0)];
+    fields(&mut bodies).run().unwrap();
+    assert_eq!(bodies, [body(1.5, 7.0), body(2.5, 7.0)]);
+
+    let (trace, _) = first_block("fields/only", &[]);
+    let of_second = |access| (warptally_core::locate(trace.address(access, 1)).1, access.op.width);
+    assert_eq!(Vec::from_iter(trace.warps[0].accesses.iter().map(of_second)), [(24, 4), (16, 4), (16, 4)]);
+}

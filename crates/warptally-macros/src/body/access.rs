@@ -111,8 +111,15 @@ impl Rewriter {
         Expr::Verbatim(quote_spanned!(span=> (*#base.#method(#marked))))
     }
 
-    /// Rewrites `place = value` or `place op= value` if the place is an element. Rust evaluates the value first.
+    /// Rewrites `place = value` or `place op= value` if the place is an element or a field of one. Rust evaluates the value first.
     fn assignment(&mut self, place: &mut Expr, operator: Option<BinOp>, value: &Expr) -> Option<Expr> {
+        let (mut place, mut fields) = (place, Vec::new());
+        if self.may_store(place) {
+            while let Expr::Field(field) = place {
+                fields.insert(0, field.member.clone());
+                place = &mut field.base;
+            }
+        }
         let index = match place {
             Expr::Index(index) if !is_range(&index.index) => index,
             Expr::Paren(syn::ExprParen { expr, .. }) | Expr::Group(syn::ExprGroup { expr, .. }) => {
@@ -131,18 +138,27 @@ impl Rewriter {
         let at = hidden("at");
         let (early, at) =
             if as_name(base).is_some() { (quote!(let #at = #marked;), quote!(#at)) } else { (quote!(), marked) };
+        let field = quote_spanned!(span=> |#element| &mut #element #(.#fields)*);
         let call = match operator {
+            None if !fields.is_empty() => quote_spanned!(span=> #base.field_write(#at, #field, #held)),
+            Some(operator) if !fields.is_empty() => {
+                quote_spanned!(span=> #base.field_update(#at, #field, |#element| *#element #operator #held))
+            }
             None => quote_spanned!(span=> #base.index_write(#at, #held)),
             Some(operator) => quote_spanned!(span=> #base.index_update(#at, |#element| *#element #operator #held)),
         };
         Some(Expr::Verbatim(quote!(({ let #held = #value; #early #call }))))
     }
 
-    /// Whether a place, or one of a tuple of them, may be a handle's element.
+    /// Whether a place, or one of a tuple of them, may be a handle's element or a field of one.
     fn may_store(&self, place: &Expr) -> bool {
         match destructured(place) {
             Some(places) => places.iter().any(|place| self.may_store(place)),
-            None => matches!(place, Expr::Index(_)) && !self.is_in_mutable_variable(place),
+            None => match place {
+                Expr::Field(field) => destructured(&field.base).is_none() && self.may_store(&field.base),
+                Expr::Index(index) => !is_range(&index.index) && !self.is_in_mutable_variable(place),
+                _ => false,
+            },
         }
     }
 
