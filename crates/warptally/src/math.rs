@@ -1,4 +1,4 @@
-//! Float functions: those of `std` that `core` lacks, and the GPU's quick approximations.
+//! The float functions of `std` that `core` lacks, and the GPU's quick instructions for arithmetic.
 
 use core::ops::{Add, Div, Mul, Neg, Sub};
 
@@ -164,6 +164,12 @@ pub fn fast_ln(x: f32) -> f32 {
     fast_log2(x) * core::f32::consts::LN_2
 }
 
+/// `sum` plus the dot product of two words of four signed bytes each, in one instruction. It wraps.
+#[inline(always)]
+pub fn dp4a(a: u32, b: u32, sum: i32) -> i32 {
+    backend::dp4a(a, b, sum)
+}
+
 #[cfg(test)]
 mod tests {
     use super::GpuFloat;
@@ -187,6 +193,13 @@ mod tests {
             let exact = f64::from(x).div_euclid(y.into());
             assert_eq!(f64::from(GpuFloat::div_euclid(x, y)), exact, "{x}, {y}");
         }
+    }
+
+    #[test]
+    fn bytes_are_multiplied_with_their_signs() {
+        let word = |bytes: [i8; 4]| u32::from_le_bytes(bytes.map(i8::cast_unsigned));
+        assert_eq!(super::dp4a(word([1, -2, 127, -128]), word([5, 6, -1, -128]), 1000), 1000 + 5 - 12 - 127 + 16384);
+        assert_eq!(super::dp4a(1, 1, i32::MAX), i32::MIN);
     }
 
     #[test]

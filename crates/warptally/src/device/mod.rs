@@ -3,12 +3,12 @@
 //! Barriers and collectives are intrinsics, never `asm!`: LLVM takes `asm!` for something that it may duplicate.
 
 pub mod entry;
-mod float;
+mod math;
 mod memory;
 
 use core::arch::{asm, nvptx};
 
-pub use self::float::*;
+pub use self::math::*;
 pub use self::memory::*;
 use crate::instruction::{Register, Scope, Shuffle};
 #[cfg(feature = "rust-cuda")]

@@ -372,6 +372,11 @@ pub fn approximate(function: Approximation, x: f32) -> f32 {
     })
 }
 
+pub fn dp4a(a: u32, b: u32, sum: i32) -> i32 {
+    let [a, b] = [a, b].map(|word| word.to_le_bytes().map(|byte| i32::from(byte.cast_signed())));
+    a.iter().zip(b).fold(sum, |sum, (a, b)| sum.wrapping_add(a * b))
+}
+
 #[inline]
 pub fn f32_to_f16(value: f32) -> u16 {
     half::f16::from_f32(value).to_bits()

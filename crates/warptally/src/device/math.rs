@@ -1,4 +1,4 @@
-//! Float functions and conversions: one instruction where the GPU has one, and otherwise `libm`.
+//! Arithmetic and conversions: one instruction where the GPU has one, and otherwise `libm`.
 
 use core::arch::asm;
 
@@ -26,6 +26,16 @@ pub fn approximate(function: Approximation, x: f32) -> f32 {
         Approximation::Tanh if cfg!(target_feature = "sm_75") => unary!("tanh.approx.f32", reg32, reg32 x.to_bits()),
         Approximation::Tanh => single::tanh(x),
     }
+}
+
+#[inline(always)]
+pub fn dp4a(a: u32, b: u32, sum: i32) -> i32 {
+    let result;
+    // SAFETY: it only computes.
+    unsafe {
+        asm!("dp4a.s32.s32 {}, {}, {}, {};", out(reg32) result, in(reg32) a, in(reg32) b, in(reg32) sum, options(pure, nomem, nostack));
+    }
+    result
 }
 
 #[inline(always)]
