@@ -40,8 +40,8 @@ struct Linker<'a> {
     linked: Vec<Option<Linked>>,
 }
 
-/// One for each case.
-pub fn link(recording: &Recording, outcome: &Outcome) -> Vec<Linked> {
+/// Each case, and how many of its launches follow their predecessor as its first one did.
+pub fn link(recording: &Recording, outcome: &Outcome) -> (Vec<Linked>, Vec<u64>) {
     let mut linker = Linker { recording, outcome, linked: vec![None; outcome.cases.len()] };
     for order in &recording.tally.orders {
         for at in 0..order.len() {
@@ -50,23 +50,13 @@ pub fn link(recording: &Recording, outcome: &Outcome) -> Vec<Linked> {
             }
         }
     }
-    let alone = |case| Linker { recording, outcome, linked: Vec::new() }.link(case, &[], 0);
-    linker.linked.into_iter().enumerate().map(|(case, linked)| linked.unwrap_or_else(|| alone(case))).collect()
-}
-
-/// For each case, how many of its launches came straight after its predecessor, and shared memory with it as the first did.
-pub fn following(recording: &Recording, outcome: &Outcome, linked: &[Linked]) -> Vec<u64> {
-    let (linker, mut counts) = (Linker { recording, outcome, linked: Vec::new() }, vec![0; linked.len()]);
-    for pair in recording.tally.orders.iter().flat_map(|order| order.windows(2)).filter(|pair| pair[1].follows) {
-        let (Some(before), Some(own)) = (linker.case_of(pair[0]), linker.case_of(pair[1])) else { continue };
-        let origin = |(case, sighting): (usize, &Sighting), name: &str| {
-            let buffer = linked[case].places.iter().position(|place| place.0 == name)?;
-            Some(addresses(&outcome.cases[case], buffer, sighting)?.start.wrapping_sub(linked[case].places[buffer].1))
-        };
-        let is_kept = |name: &String| origin(before, name).is_none_or(|it| Some(it) == origin(own, name));
-        counts[own.0] += u64::from(linked[own.0].after == Some(before.0) && linked[own.0].shared.iter().all(is_kept));
+    for case in 0..outcome.cases.len() {
+        if linker.linked[case].is_none() {
+            linker.linked[case] = Some(linker.link(case, &[], 0));
+        }
     }
-    counts
+    let following = linker.following();
+    (linker.linked.into_iter().flatten().collect(), following)
 }
 
 /// Where a case's buffer was in one of its launches.
@@ -155,6 +145,27 @@ impl<'a> Linker<'a> {
         }
         linked.move_buffers();
         linked
+    }
+
+    /// For each case, how many launches came straight after its predecessor, and shared memory with it as the first did.
+    fn following(&self) -> Vec<u64> {
+        let (linked, mut counts) = (Vec::from_iter(self.linked.iter().flatten()), vec![0; self.linked.len()]);
+        for pair in self.recording.tally.orders.iter().flat_map(|order| order.windows(2)).filter(|pair| pair[1].follows)
+        {
+            let (Some(before), Some(own)) = (self.case_of(pair[0]), self.case_of(pair[1])) else { continue };
+            let origin = |(case, sighting): (usize, &Sighting), name: &str| {
+                let buffer = linked[case].places.iter().position(|place| place.0 == name)?;
+                Some(
+                    addresses(&self.outcome.cases[case], buffer, sighting)?
+                        .start
+                        .wrapping_sub(linked[case].places[buffer].1),
+                )
+            };
+            let is_kept = |name: &String| origin(before, name).is_none_or(|it| Some(it) == origin(own, name));
+            counts[own.0] +=
+                u64::from(linked[own.0].after == Some(before.0) && linked[own.0].shared.iter().all(is_kept));
+        }
+        counts
     }
 
     /// Whether the next launch that uses this memory may read it.

@@ -45,9 +45,9 @@ impl Folder {
         // The user may have edited it while the program ran.
         let ((mut document, former), mut paths) = (read(&self.files)?, HashMap::new());
         let outcome = Outcome::new(recording, &former, |case| self.store(case, &mut paths));
-        let linked = chain::link(recording, &outcome);
+        let (linked, following) = chain::link(recording, &outcome);
         let untimed;
-        (program.parts, untimed) = outcome.parts(recording, &chain::following(recording, &outcome, &linked));
+        (program.parts, untimed) = outcome.parts(recording, &following);
         program.notes.extend(recording.notes.iter().cloned());
         program.notes.extend((untimed > 0).then(|| format!("{untimed} of the launches were not timed")));
         let early = outcome.cases.iter().filter(|it| it.is_read_early && it.settled.inputs.steering.contains(&true));
