@@ -119,3 +119,24 @@ K flagged_lock(const u32* a, u32* lock, volatile u32* out) {
     }
   }
 }
+
+// Each thread sums its column through a ring of four stages. Four steps ahead, a copy overwrites one that is under way.
+template <int AHEAD, bool PAST_L1> static __device__ __forceinline__ void ring(const uint4* a, u32* out) {
+  __shared__ uint4 stages[4][128];
+  u32 sum = 0;
+#pragma unroll 1
+  for (int step = -AHEAD; step < 64; step++) {
+    u32 to = __cvta_generic_to_shared(&stages[(step + AHEAD) % 4][threadIdx.x]);
+    const uint4* from = a + (blockIdx.x % 8 * 72 + step + AHEAD) * 128 + threadIdx.x;
+    if (PAST_L1) asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory");
+    else asm volatile("cp.async.ca.shared.global [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory");
+    asm volatile("cp.async.commit_group; cp.async.wait_group %0;" ::"n"(AHEAD) : "memory");
+    if (step >= 0) sum += stages[step % 4][threadIdx.x].x;
+  }
+  asm volatile("cp.async.wait_all;" ::: "memory");
+  out[gid()] = sum;
+}
+
+K ring_in_order(const uint4* a, u32* out) { ring<3, true>(a, out); }
+K ring_overrun(const uint4* a, u32* out) { ring<4, true>(a, out); }
+K ring_overrun_in_l1(const uint4* a, u32* out) { ring<4, false>(a, out); }

@@ -85,7 +85,7 @@ impl Hazard {
         (self.cause, self.is_between_stores(), self.address, threads, self.to_string())
     }
 
-    fn parties(&self) -> impl Iterator<Item = &Party> {
+    pub fn parties(&self) -> impl Iterator<Item = &Party> {
         [&self.access].into_iter().chain(&self.rival)
     }
 
@@ -97,6 +97,11 @@ impl Hazard {
     /// Whether it is a race of two plain stores.
     pub fn is_between_stores(&self) -> bool {
         self.rival.is_some() && self.parties().all(|party| party.kind == Kind::Store && party.work.is_none())
+    }
+
+    /// Whether one `cp.async` overwrites another.
+    pub fn is_between_copies(&self) -> bool {
+        self.rival.is_some() && self.parties().all(|party| (party.kind, party.work) == (Kind::Store, Some(Work::Copy)))
     }
 
     pub fn is_allowed(&self, case: &Case) -> bool {

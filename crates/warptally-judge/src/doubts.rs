@@ -1,7 +1,7 @@
 //! The doubts that take readings to work out, and how a gap is shared out among doubts.
 
 use warptally_core::units::Unit;
-use warptally_core::{Cause, Counter, Level, Policy, Profiler, Readings, SECTOR_BYTES, Space};
+use warptally_core::{Cause, Counter, Level, Profiler, Readings, SECTOR_BYTES, Space};
 use warptally_model::{Bound, Doubt, Prediction, Profile};
 
 use crate::{Judgement, Status};
@@ -14,7 +14,8 @@ const FRAME_ALIGNMENT: u32 = 8;
 
 /// Two counters may come from different replays of the launch. Where timing decides them, they may be this factor apart.
 pub fn pass_to_pass(cause: Cause) -> u64 {
-    if matches!(cause, Cause::PollingLoop | Cause::AtomicOrder | Cause::RacingLoad) { 2 } else { 1 }
+    use Cause::*;
+    if matches!(cause, PollingLoop | AtomicOrder | RacingLoad | OverwrittenCopy) { 2 } else { 1 }
 }
 
 pub struct Share<'a> {
@@ -193,14 +194,10 @@ pub fn of_profiler(prediction: &Prediction, readings: &Readings, profile: &Profi
 
 /// A profiler's error in counting the sectors at L1.
 pub fn jitter(prediction: &Prediction, readings: &Readings) -> Doubt {
-    // An H100 has counted up to one in 29,000 of the sectors of `cp.async.cg` too few.
-    const SECTORS_PER_LOST: u64 = 20_000;
-    let copies = prediction.sites.iter().filter(|site| site.op.policy == Policy::AsyncCopyBypassL1);
-    let lost = copies.map(|site| site.sectors).sum::<u64>() / SECTORS_PER_LOST;
     let sectors = prediction.counters.iter().filter(|(it, _)| it.level() == Level::L1 && it.unit() == Unit::Sectors);
     let bounds = sectors.map(|(&counter, estimate)| {
         let bound = (estimate.expected as f64 * readings.profiler.sector_jitter()) as u64;
-        (counter, Bound { down: bound + if counter == Counter::LoadSectors { lost } else { 0 }, up: bound })
+        (counter, Bound { down: bound, up: bound })
     });
     Doubt::new(Cause::ProfilerJitter, None, bounds)
 }

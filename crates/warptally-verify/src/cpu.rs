@@ -299,7 +299,9 @@ impl Modelled {
             }
         }
         let code = Executable::Compiled(self.decoded.reference(), Purpose::Traffic);
-        Ok(Self { prediction: Rc::new(code.predict(&self.case, profile, &modelled.options)?), ..modelled })
+        modelled.prediction = Rc::new(code.predict(&self.case, profile, &modelled.options)?);
+        modelled.doubt_overwritten_copies();
+        Ok(modelled)
     }
 
     /// With the PTX's prediction in place of the machine code's.

@@ -1,7 +1,11 @@
 //! Turns what the search for hazards saw into checks.
 
-use warptally_core::{CheckId, Space, units};
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use warptally_core::{Cause, CheckId, Counter, Space, units};
 use warptally_hazards::{Found, Hazard, Observed};
+use warptally_model::{Bound, Doubt, Prediction};
 
 use crate::cpu::Modelled;
 use crate::executable::Executable;
@@ -49,6 +53,23 @@ impl Modelled {
         }
         self.checks.extend(open.into_iter().map(|message| Check::new(CheckId::Hazards, Outcome::NotChecked, message)));
         self.hazards = hazards;
+        self.doubt_overwritten_copies();
+    }
+
+    /// Adds a doubt to the prediction for each line whose copies race with other copies. Any of them may be dropped.
+    pub(crate) fn doubt_overwritten_copies(&mut self) {
+        let races = self.hazards.iter().filter(|hazard| hazard.is_between_copies());
+        let lines = BTreeSet::from_iter(races.flat_map(Hazard::parties).map(|party| &party.site));
+        if lines.is_empty() {
+            return;
+        }
+        let Prediction { sites, doubts, .. } = Rc::make_mut(&mut self.prediction);
+        doubts.list.retain(|doubt| doubt.cause != Cause::OverwrittenCopy);
+        doubts.list.extend(lines.into_iter().map(|line| {
+            let copies = sites.iter().filter(|it| it.site == *line && it.op.policy.is_async_copy());
+            let bound = Bound { down: copies.map(|it| it.sectors).sum(), up: 0 };
+            Doubt::new(Cause::OverwrittenCopy, Some(line.clone()), [(Counter::LoadSectors, bound)])
+        }));
     }
 
     /// The PTX answers for a Rust kernel's source too, as they have the same lines.

@@ -48,6 +48,7 @@ impl Modelled {
         // ptxas spells a division out in many operations, which are not the algorithm's.
         prediction.flops = self.prediction.flops;
         self.ptx_counts = Some(std::mem::replace(&mut self.prediction, Rc::new(prediction)));
+        self.doubt_overwritten_copies();
         Ok(true)
     }
 

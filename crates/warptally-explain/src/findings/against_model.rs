@@ -50,6 +50,7 @@ fn allowed(evidence: &Evidence, counter: Counter, comparison: &Comparison, value
             "Compare with a cold case, or profile with `--cache-control none --replay-mode application`.",
         ),
         Cause::EarlierWrites => (id::OTHER_CLIENTS, CONTROL_THE_CACHE),
+        Cause::OverwrittenCopy => (id::COMPILER_CHANGED, "Wait for the earlier copy before the later one starts."),
         _ => (id::COMPILER_CHANGED, "Trust the measurement for this kernel."),
     };
     let text = format!(

@@ -1,41 +1,53 @@
-//! The write-backs that wait while DRAM is saturated, and so stay in L2 for the drain.
+//! The write-backs that wait while DRAM is saturated, and so stay in L2.
 //!
-//! DRAM serves reads first. The constants are read off the 69 streams of `testdata/write-back`, on an H100, so it is
-//! modelled for that architecture alone.
+//! DRAM serves reads first. The constants are read off `testdata/write-back` and `testdata/streams`, on an H100, so
+//! saturation is modelled for that architecture alone.
 
 use warptally_core::{Placement, WARP_SIZE};
 
 use super::Demand;
-use super::l2_set::WAYS;
 
-/// DRAM starts to saturate when the bytes in flight take it this long, and is fully saturated at the second figure.
-const QUEUE_SECONDS: (f64, f64) = (1.0e-6, 2.8e-6);
-/// Write-backs start to wait when writes are this share of DRAM's traffic, and wait most from the second figure.
-const WRITE_SHARE: (f64, f64) = (0.24, 0.33);
-/// The largest share of write-backs that wait.
-const MAX_WAITING: f64 = 0.2;
-/// The largest share that they take of L2's room for more dirty lines.
-const MAX_ROOM: f64 = 0.5;
+/// DRAM starts to saturate when the reads in flight take it this long, and is fully saturated at the second figure.
+const QUEUE_SECONDS: (f64, f64) = (0.5e-6, 1.6e-6);
+/// A set writes back one overdue line in so many accesses, when DRAM is idle and when it is saturated.
+const INTERVAL: (f32, f32) = (2.0, 5.2);
+/// The weight of each first read in the running share that missed.
+const RECENT: f32 = 0.01;
 
-/// How many misses in its set a dirty line outlasts once it is the oldest. A kernel that something else slows has none.
-pub fn backlog(demand: &Demand) -> f64 {
+/// How fast DRAM takes write-backs, as a launch goes on.
+pub struct Backlog {
+    pressure: f32,
+    /// The share of recent first reads that went to DRAM. Hits on what an earlier launch left do not press it.
+    missing: f32,
+    /// The write-backs that it takes for each access to a set.
+    pub rate: f32,
+}
+
+impl Backlog {
+    pub fn new(pressure: f64) -> Self {
+        let mut backlog = Self { pressure: pressure as f32, missing: 1.0, rate: 0.0 };
+        backlog.note_first_read(true);
+        backlog
+    }
+
+    #[inline]
+    pub fn note_first_read(&mut self, is_fetched: bool) {
+        // The floor keeps it clear of subnormal numbers, which are slow.
+        self.missing = (self.missing + RECENT * (f32::from(is_fetched) - self.missing)).max(RECENT);
+        self.rate = 1.0 / (INTERVAL.0 + (INTERVAL.1 - INTERVAL.0) * self.pressure * self.missing);
+    }
+}
+
+/// How far the launch's reads saturate DRAM if they miss, from 0 to 1.
+pub fn dram_pressure(demand: &Demand) -> f64 {
     let Demand { needed, launch, profile, .. } = demand;
     let on_device = needed.iter().zip(&launch.buffers).filter(|(_, it)| it.placement == Placement::Device);
-    let (read, written) = on_device.fold((0.0, 0.0), |(read, written), (it, _)| {
-        (read + it.read.extent.fetched_bytes as f64, written + it.written.extent.sector_bytes as f64)
-    });
-    if !profile.is_well_known() || read <= 0.0 || written <= 0.0 {
+    let read: f64 = on_device.map(|(it, _)| it.read.extent.fetched_bytes as f64).sum();
+    if !profile.is_well_known() || read <= 0.0 {
         return 0.0;
     }
-    let in_flight = reads_in_flight(demand, read) * (1.0 + written / read);
-    let pressure = ramp(in_flight / profile.dram_bytes_per_second, QUEUE_SECONDS);
-    let starved = ramp(written / (written + read), WRITE_SHARE);
-    // Half of all lines have a copy in the other partition.
-    let misses_per_write = 1.5 * (read + written) / written;
-    let (size, max_dirty) = (profile.l2_useful_bytes as f64, profile.l2_dirty_bytes as f64);
-    let dirty = (size / misses_per_write).min(max_dirty).min(written);
-    let waiting = (MAX_WAITING * (written - dirty)).min(MAX_ROOM * (max_dirty - dirty));
-    pressure * starved * waiting / size * WAYS as f64 * misses_per_write
+    let (seconds, (from, to)) = (reads_in_flight(demand, read) / profile.dram_bytes_per_second, QUEUE_SECONDS);
+    ((seconds - from) / (to - from)).clamp(0.0, 1.0)
 }
 
 /// Each resident warp waits for one burst of loads, and each of their bytes needs a place in L1.
@@ -47,8 +59,4 @@ fn reads_in_flight(demand: &Demand, read: f64) -> f64 {
     let bursts_per_warp = (bursts_per_block / launch.block.count().div_ceil(WARP_SIZE as u64) as f64).max(1.0);
     let waves = (launch.grid.count() as f64 / occupancies[0].wave as f64).max(1.0);
     (read / waves / bursts_per_warp).min(f64::from(occupancies[0].l1_bytes) * f64::from(profile.multiprocessors))
-}
-
-fn ramp(value: f64, (from, to): (f64, f64)) -> f64 {
-    ((value - from) / (to - from)).clamp(0.0, 1.0)
 }

@@ -2,10 +2,12 @@
 //!
 //! A line has its home in one partition, which alone talks to DRAM. An SM of the other partition reaches it through a
 //! copy on its own side. A set holds only so many dirty lines, and fewer still with partly written sectors. A clean line
-//! marked `evict_first` is replaced before any other, and a few marked `evict_last` after all others.
+//! marked `evict_first` is replaced before any other, and a few marked `evict_last` after all others. A dirty line that is
+//! the oldest is passed over, and written back when DRAM has time.
 
 use warptally_core::{FetchHint, Hints, L2Hint, LINE_BYTES};
 
+use super::backlog::Backlog;
 use super::counts::{Counts, Sectors};
 use super::l2_set::{Limits, Set, WAYS, Way};
 use super::scenario::Scenario;
@@ -65,6 +67,7 @@ pub struct L2 {
     sets: Vec<Set>,
     partitions: u32,
     fetch_bytes: u32,
+    backlog: Backlog,
     pub lines: Vec<Line>,
     /// By row.
     pub counts: Vec<Counts>,
@@ -82,12 +85,12 @@ impl L2 {
             dirty_lines: share_of(set, dirty_lines),
             partial_lines: share_of(set, scenario.partial_lines),
             in_flight: share_of(set / 2, scenario.in_flight),
-            backlog: share_of(set, scenario.backlog),
         };
         Self {
             sets: (0..sets).map(limits).map(Set::new).collect(),
             partitions,
             fetch_bytes: scenario.fetch_bytes,
+            backlog: Backlog::new(scenario.dram_pressure),
             lines: Vec::new(),
             counts: vec![Counts::default(); rows],
         }
@@ -112,6 +115,9 @@ impl L2 {
         let first = fetched_with(sectors, self.fetch_bytes) & !state.read;
         if first | fetched == 0 {
             return;
+        }
+        if first != 0 {
+            self.backlog.note_first_read(fetched != 0);
         }
         let early = first & state.unasked & !fetched;
         self.counts[state.fetcher as usize][Sectors::Unasked] -= f64::from(early.count_ones());
@@ -142,6 +148,9 @@ impl L2 {
             copy.valid |= piece;
         }
         let index = self.touch(home, line, false, client.hint);
+        if let Some(way) = self.sets[home].full_of_dirty() {
+            self.clean(home, way);
+        }
         let way = &mut self.sets[home].ways[index];
         // A hint to fetch more is followed even after a hit.
         let is_served = sectors & !way.valid == 0 && client.fetch == FetchHint::Piece;
@@ -231,6 +240,9 @@ impl L2 {
     #[inline(always)]
     fn touch(&mut self, set: usize, line: u32, is_copy: bool, hint: L2Hint) -> usize {
         let mut way = usize::from(self.lines[line as usize].ways[usize::from(is_copy)]) % WAYS;
+        if let Some(overdue) = self.sets[set].write_back(self.backlog.rate) {
+            self.clean(set, overdue);
+        }
         if self.sets[set].ways[way].line != line {
             way = self.sets[set].victim();
             if self.sets[set].ways[way].dirty != 0 {

@@ -5,6 +5,8 @@ use warptally_core::L2Hint;
 pub const WAYS: usize = 16;
 /// The most lines of a set that are marked `evict_last`: an H100 kept 8 MiB of them, and not 16.
 const MAX_LAST: u32 = 3;
+/// A store cleans an overdue line if a set has more than these. It is fitted to `testdata/write-back`.
+const MAX_OVERDUE: u8 = 3;
 const NIBBLES: u64 = 0x1111_1111_1111_1111;
 
 #[derive(Clone, Copy)]
@@ -14,13 +16,11 @@ pub struct Way {
     pub dirty: u8,
     /// The dirty sectors that only an earlier launch wrote.
     pub earlier: u8,
-    /// How often it was passed over, while its write-back waited.
-    waited: u8,
 }
 
 impl Way {
     pub const fn empty(line: u32) -> Self {
-        Self { line, valid: 0, dirty: 0, earlier: 0, waited: 0 }
+        Self { line, valid: 0, dirty: 0, earlier: 0 }
     }
 
     pub fn partial(&self) -> u8 {
@@ -34,7 +34,6 @@ pub struct Limits {
     pub dirty_lines: u8,
     pub partial_lines: u8,
     pub in_flight: u8,
-    pub backlog: u8,
 }
 
 #[derive(Clone, Copy)]
@@ -47,13 +46,17 @@ pub struct Set {
     partial: u16,
     first: u16,
     last: u16,
+    /// The dirty ways that a miss has passed over. Their write-backs wait for DRAM.
+    overdue: u16,
+    /// How many write-backs DRAM is ready to take.
+    credit: f32,
     limits: Limits,
 }
 
 impl Set {
     pub fn new(limits: Limits) -> Self {
         let (ways, order) = ([Way::empty(u32::MAX); WAYS], 0xFEDC_BA98_7654_3210);
-        Self { ways, order, dirty: 0, partial: 0, first: 0, last: 0, limits }
+        Self { ways, order, dirty: 0, partial: 0, first: 0, last: 0, overdue: 0, credit: 1.0, limits }
     }
 
     pub fn has_dirty(&self) -> bool {
@@ -76,6 +79,7 @@ impl Set {
     pub fn note(&mut self, way: usize) {
         self.dirty = with_bit(self.dirty, way, self.ways[way].dirty != 0);
         self.partial = with_bit(self.partial, way, self.ways[way].partial() != 0);
+        self.overdue &= self.dirty;
     }
 
     /// Makes a way the youngest.
@@ -85,7 +89,6 @@ impl Set {
         // The lowest nibble that is zero is the first to borrow.
         let up_to_way = u64::MAX >> (63 - (others.wrapping_sub(NIBBLES) & !others & (NIBBLES << 3)).trailing_zeros());
         self.order = self.order & !up_to_way | (self.order << 4) & up_to_way | way as u64;
-        self.ways[way].waited = 0;
         self.first = with_bit(self.first, way, hint == L2Hint::EvictFirst);
         self.last = with_bit(self.last, way, hint == L2Hint::EvictLast);
         if hint == L2Hint::EvictLast && self.last.count_ones() > MAX_LAST {
@@ -93,20 +96,28 @@ impl Set {
         }
     }
 
+    /// The way that a miss replaces. Older ones that are dirty become overdue.
     #[inline(always)]
     pub fn victim(&mut self) -> usize {
         if let Some(way) = self.oldest(self.first & !self.dirty, self.limits.in_flight) {
             return way;
         }
-        for index in by_age(self.order, 0) {
-            let way = &mut self.ways[index];
-            let waits = way.dirty != 0 && way.waited < self.limits.backlog;
-            way.waited += u8::from(waits);
-            if !waits && self.last >> index & 1 == 0 {
-                return index;
+        for way in by_age(self.order, 0).filter(|way| self.last >> way & 1 == 0) {
+            if self.dirty >> way & 1 == 0 {
+                return way;
             }
+            self.overdue |= 1 << way;
         }
         (self.order >> 60) as usize
+    }
+
+    /// The overdue way to clean, if DRAM is ready for one after it has had time for `credit` more.
+    #[inline(always)]
+    pub fn write_back(&mut self, credit: f32) -> Option<usize> {
+        self.credit = self.credit.min(1.0) + credit;
+        let way = self.oldest(self.overdue, 0).filter(|_| self.credit >= 1.0)?;
+        self.credit -= 1.0;
+        Some(way)
     }
 
     /// The way to clean, if too many have partly written sectors. The youngest is spared.
@@ -115,10 +126,17 @@ impl Set {
         self.excess(self.partial, self.limits.partial_lines)
     }
 
-    /// The same if too many are dirty.
+    /// The same if too many are dirty or overdue, after a store.
     #[inline]
     pub fn excess_dirty(&self) -> Option<usize> {
         self.excess(self.dirty & !self.last, self.limits.dirty_lines)
+            .or_else(|| self.excess(self.overdue, MAX_OVERDUE))
+    }
+
+    /// The same if no more may become dirty. Even a read then cleans one.
+    #[inline]
+    pub fn full_of_dirty(&self) -> Option<usize> {
+        if self.dirty == 0 { None } else { self.excess(self.dirty & !self.last, self.limits.dirty_lines.max(1) - 1) }
     }
 
     #[inline]

@@ -3,15 +3,13 @@
 use warptally_core::Space;
 
 use super::Demand;
-use super::backlog::backlog;
+use super::backlog::dram_pressure;
 use super::pace::{Pace, crowding, never_fills_sms};
 use crate::Occupancy;
 
 /// The share of `l2_useful_bytes` for clean lines. That size is calibrated on blocks that keep step, which lose less
 /// than most launches do.
 pub const L2_SHARE: f64 = 0.95;
-/// How many misses in its set any write-back takes. With it, L2 keeps dirty lines as if it had its `l2_useful_bytes`.
-const WRITE_BACK_WAIT: f64 = 0.8;
 
 /// Which SM gets which block.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,8 +65,8 @@ pub struct Scenario {
     pub obeys_hints: bool,
     /// How many of the youngest lines of a set of L2 are still under way, and so cannot be replaced.
     pub in_flight: f64,
-    /// How many misses in its set a dirty line outlasts once it is the oldest, as its write-back waits.
-    pub backlog: f64,
+    /// How far reads that miss L2 saturate DRAM, and so hold up write-backs.
+    pub dram_pressure: f64,
     /// The share of L1 that misses under way take.
     pub crowding: f64,
     /// Shares of the profile's sizes.
@@ -82,7 +80,7 @@ pub struct Scenario {
 }
 
 impl Scenario {
-    fn expected(demand: &Demand, pace: Pace, backlog: f64) -> Self {
+    fn expected(demand: &Demand, pace: Pace) -> Self {
         let (profile, occupancy) = (demand.profile, demand.occupancies[0]);
         let (stagger, scatter) = match pace {
             Pace::Memory => (0.0, 1.2),
@@ -103,7 +101,7 @@ impl Scenario {
             bursts: true,
             stores_leave: StoresLeave::WholeSectors,
             obeys_hints: true,
-            backlog: backlog + WRITE_BACK_WAIT,
+            dram_pressure: dram_pressure(demand),
             in_flight: 1.5,
             crowding: crowding(demand),
             l1_share: 0.92,
@@ -117,8 +115,8 @@ impl Scenario {
 
     /// One for each outlook, in their order, then the others.
     pub fn all(demand: &Demand) -> Vec<Self> {
-        let (&Demand { profile, occupancies, .. }, pace, backlog) = (demand, Pace::of(demand), backlog(demand));
-        let expected = Self::expected(demand, pace, backlog);
+        let (&Demand { profile, occupancies, .. }, pace) = (demand, Pace::of(demand));
+        let expected = Self::expected(demand, pace);
         let optimistic = Self {
             outlook: Outlook::Optimistic,
             placement: Placement::Together,
@@ -127,7 +125,7 @@ impl Scenario {
             drift: 1.0,
             unevenness: 1.0,
             in_flight: 3.0,
-            backlog: 1.25 * backlog + WRITE_BACK_WAIT,
+            dram_pressure: 1.25 * expected.dram_pressure,
             stores_leave: StoresLeave::Everything,
             l1_share: 1.5,
             l2_share: 1.06,
@@ -148,7 +146,7 @@ impl Scenario {
             stores_leave: StoresLeave::Nothing,
             obeys_hints: profile.is_well_known(),
             in_flight: 0.5,
-            backlog: 0.5 * backlog + WRITE_BACK_WAIT,
+            dram_pressure: 0.5 * expected.dram_pressure,
             l1_share: 0.6,
             l2_share: 0.84,
             dirty_share: 0.97,

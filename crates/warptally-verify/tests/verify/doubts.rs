@@ -332,13 +332,18 @@ fn a_profilers_jitter_moves_the_sectors_at_l1_and_nothing_else() {
 }
 
 #[test]
-fn a_few_sectors_of_copies_that_pass_l1_by_may_go_uncounted() {
-    let body = "mov.u32 %r1, tile; mad.lo.u32 %r1, %x2, 16, %r1; mad.wide.u32 %d1, %t, 12, %src;
-                cp.async.cg.shared.global [%r1], [%d1], 16;";
-    let trial = Trial::launched(".shared .align 16 .b8 tile[512];", body, "grid = 65536\nblock = 32");
-    let (least, most) = trial.range(LoadSectors);
-    trial.assert_bound(Cause::ProfilerJitter, LoadSectors, least - 16 * 65536 / 20_000);
-    trial.with(&[(LoadSectors, most + 1)]).assert_differs(LoadSectors);
+fn only_copies_that_overwrite_each_other_may_be_dropped() {
+    let copy = "cp.async.cg.shared.global [%r1], [%d1], 16;\n";
+    let trial = |between: &str| {
+        let start = "mov.u32 %r1, tile; mad.lo.u32 %r1, %x2, 16, %r1; mad.wide.u32 %d1, %t, 12, %src;";
+        let body = format!("{start}\n{copy}{between}\n{copy}cp.async.wait_all;\n{copy}");
+        Trial::launched(".shared .align 16 .b8 tile[512];", &body, "grid = 4096\nblock = 32")
+    };
+    let (racing, waiting) = (trial(""), trial("cp.async.wait_all;"));
+    let sectors = racing.range(LoadSectors).0;
+    racing.assert_bound(Cause::OverwrittenCopy, LoadSectors, sectors / 3);
+    racing.with(&[(LoadSectors, sectors + 1)]).assert_differs(LoadSectors);
+    waiting.with(&[(LoadSectors, sectors - 1)]).assert_differs(LoadSectors);
 }
 
 #[test]
