@@ -68,7 +68,7 @@ impl Cause {
             }
             Self::Printf => "`printf` runs the driver's code, which the model does not have",
             Self::PredicatedCopy => "the profiler miscounts the wavefronts of a `cp.async.cg` that has a predicate",
-            Self::OverwrittenCopy => "the GPU may drop a `cp.async` that another overwrites while it is under way",
+            Self::OverwrittenCopy => "the GPU may drop a `cp.async.cg` that another overwrites while it is under way",
             Self::ExpandedAccess => "ptxas chooses the loads and stores that this instruction becomes",
             Self::UnusedLoad => "ptxas may delete this load, whose result is never used",
             Self::SunkLoad => "ptxas may move this load into the branch that uses it",

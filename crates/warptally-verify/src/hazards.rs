@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use warptally_core::{Cause, CheckId, Counter, Space, units};
+use warptally_core::{Cause, CheckId, Counter, Policy, Space, units};
 use warptally_hazards::{Found, Hazard, Observed};
 use warptally_model::{Bound, Doubt, Prediction};
 
@@ -56,7 +56,8 @@ impl Modelled {
         self.doubt_overwritten_copies();
     }
 
-    /// Adds a doubt to the prediction for each line whose copies race with other copies. Any of them may be dropped.
+    /// Adds a doubt to the prediction for each line whose copies race with other copies. An H100 drops some of those that
+    /// pass L1 by, and none of the others.
     pub(crate) fn doubt_overwritten_copies(&mut self) {
         let races = self.hazards.iter().filter(|hazard| hazard.is_between_copies());
         let lines = BTreeSet::from_iter(races.flat_map(Hazard::parties).map(|party| &party.site));
@@ -66,7 +67,7 @@ impl Modelled {
         let Prediction { sites, doubts, .. } = Rc::make_mut(&mut self.prediction);
         doubts.list.retain(|doubt| doubt.cause != Cause::OverwrittenCopy);
         doubts.list.extend(lines.into_iter().map(|line| {
-            let copies = sites.iter().filter(|it| it.site == *line && it.op.policy.is_async_copy());
+            let copies = sites.iter().filter(|it| it.site == *line && it.op.policy == Policy::AsyncCopyBypassL1);
             let bound = Bound { down: copies.map(|it| it.sectors).sum(), up: 0 };
             Doubt::new(Cause::OverwrittenCopy, Some(line.clone()), [(Counter::LoadSectors, bound)])
         }));

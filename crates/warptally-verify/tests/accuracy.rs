@@ -13,12 +13,13 @@ use warptally_model::{Options, Profile, calibration, predict};
 use warptally_ptx::{Module, Purpose};
 
 /// The folder, the GPU, and its number of launches.
-const SETS: [(&str, &str, usize); 14] = [
+const SETS: [(&str, &str, usize); 15] = [
     ("ground-truth", "h100", 122),
     ("ground-truth", "h200", 122),
     ("further", "h100", 28),
     ("held-out", "h100", 24),
     ("write-back", "h100", 69),
+    ("streams", "h100", 124),
     ("local", "h100", 27),
     ("local-held-out", "h100", 17),
     ("caches", "h100", 255),
@@ -113,6 +114,11 @@ fn the_held_out_launches() {
 fn the_streams_that_saturate_dram() {
     let known = ["dram__bytes_write.sum median width 18%", "dram__bytes_write.sum wider than 25% 43%"];
     assert_eq!(score("write-back", "h100").shortfalls(), known);
+}
+
+#[test]
+fn the_chains_that_show_what_l2_keeps() {
+    assert_eq!(score("streams", "h100").misses, [""; 0]);
 }
 
 /// The cases among some misses.

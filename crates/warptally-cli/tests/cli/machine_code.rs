@@ -129,6 +129,7 @@ fn on_an_h100_only_timing_recursion_and_mixed_pointers_leave_a_doubt() {
             "chained_blocks: polling-loop",
             "compaction: atomic-order",
             "flagged_lock: polling-loop",
+            "ring_overrun: overwritten-copy",
             "recursion: recursion",
             "generic_addresses: mixed-pointer",
             "spin_waits: polling-loop",

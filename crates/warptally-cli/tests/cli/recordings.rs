@@ -104,6 +104,9 @@ fn from_ptx_an_h100_needs_the_doubts_and_keeps_within_them() {
             "compaction: atomic-order",
             "work_queue: ",
             "flagged_lock: polling-loop",
+            "ring_in_order: ",
+            "ring_overrun: overwritten-copy",
+            "ring_overrun_in_l1: ",
         ]
     );
 }

@@ -8,8 +8,8 @@ use warptally_core::{Placement, WARP_SIZE};
 use super::Demand;
 
 /// DRAM starts to saturate when the reads in flight take it this long, and is fully saturated at the second figure.
-const QUEUE_SECONDS: (f64, f64) = (0.5e-6, 1.6e-6);
-/// A set writes back one overdue line in so many accesses, when DRAM is idle and when it is saturated.
+const QUEUE_SECONDS: (f64, f64) = (0.5e-6, 1.5e-6);
+/// A set writes back one overdue line in so many misses, when DRAM is idle and when it is saturated.
 const INTERVAL: (f32, f32) = (2.0, 5.2);
 /// The weight of each first read in the running share that missed.
 const RECENT: f32 = 0.01;
@@ -19,13 +19,14 @@ pub struct Backlog {
     pressure: f32,
     /// The share of recent first reads that went to DRAM. Hits on what an earlier launch left do not press it.
     missing: f32,
-    /// The write-backs that it takes for each access to a set.
-    pub rate: f32,
+    /// The write-backs that it takes for each miss in a set, and for each hit. Hits take no time of a saturated DRAM.
+    pub per_miss: f32,
+    pub per_hit: f32,
 }
 
 impl Backlog {
     pub fn new(pressure: f64) -> Self {
-        let mut backlog = Self { pressure: pressure as f32, missing: 1.0, rate: 0.0 };
+        let mut backlog = Self { pressure: pressure as f32, missing: 1.0, per_miss: 0.0, per_hit: 0.0 };
         backlog.note_first_read(true);
         backlog
     }
@@ -34,7 +35,9 @@ impl Backlog {
     pub fn note_first_read(&mut self, is_fetched: bool) {
         // The floor keeps it clear of subnormal numbers, which are slow.
         self.missing = (self.missing + RECENT * (f32::from(is_fetched) - self.missing)).max(RECENT);
-        self.rate = 1.0 / (INTERVAL.0 + (INTERVAL.1 - INTERVAL.0) * self.pressure * self.missing);
+        let saturation = self.pressure * self.missing;
+        self.per_miss = 1.0 / (INTERVAL.0 + (INTERVAL.1 - INTERVAL.0) * saturation);
+        self.per_hit = self.per_miss * (1.0 - saturation).max(0.0);
     }
 }
 

@@ -240,10 +240,12 @@ impl L2 {
     #[inline(always)]
     fn touch(&mut self, set: usize, line: u32, is_copy: bool, hint: L2Hint) -> usize {
         let mut way = usize::from(self.lines[line as usize].ways[usize::from(is_copy)]) % WAYS;
-        if let Some(overdue) = self.sets[set].write_back(self.backlog.rate) {
+        let is_hit = self.sets[set].ways[way].line == line;
+        let credit = if is_hit { self.backlog.per_hit } else { self.backlog.per_miss };
+        if let Some(overdue) = self.sets[set].write_back(credit) {
             self.clean(set, overdue);
         }
-        if self.sets[set].ways[way].line != line {
+        if !is_hit {
             way = self.sets[set].victim();
             if self.sets[set].ways[way].dirty != 0 {
                 self.clean(set, way);
