@@ -7,6 +7,8 @@
 pub mod histogram;
 pub mod library;
 pub mod matmul;
+#[cfg(not(target_arch = "nvptx64"))]
+pub mod noise;
 pub mod reduce;
 pub mod streaming;
 pub mod teaching;

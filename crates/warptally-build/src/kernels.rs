@@ -136,6 +136,8 @@ impl Job<'_> {
         cargo.args(["--color", if colour { "always" } else { "never" }, "--"]);
         cargo.arg(format!("--emit=asm={}", self.ptx.display())).arg("-Zverbose-asm");
         cargo.args(CRATE_ATTRIBUTES.map(|attribute| format!("-Zcrate-attr={attribute}")));
+        // So that paths such as `std::f32::consts::PI` work.
+        cargo.arg(format!("--extern=std={}", sysroot::libraries(self.sysroot).join("libcore.rlib").display()));
         let answer = output(&mut cargo)?;
 
         let messages = text(&answer.stdout);

@@ -52,8 +52,12 @@ pub(crate) fn ensure(toolchain: &Toolchain, sm: u32, progress: &dyn Fn(&str)) ->
     Ok(sysroot)
 }
 
+pub(crate) fn libraries(sysroot: &Path) -> PathBuf {
+    sysroot.join("lib/rustlib").join(TARGET).join("lib")
+}
+
 fn build(toolchain: &Toolchain, sm: u32, source: &Path, sysroot: &Path) -> Result<(), BuildError> {
-    let libraries = sysroot.join("lib/rustlib").join(TARGET).join("lib");
+    let libraries = libraries(sysroot);
     fs::create_dir_all(&libraries).map_err(at(&libraries))?;
     let builtins = sysroot.join("compiler_builtins.rs");
     fs::write(&builtins, COMPILER_BUILTINS).map_err(at(&builtins))?;

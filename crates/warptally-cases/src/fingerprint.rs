@@ -57,7 +57,8 @@ impl Encoder {
 
     fn buffer(&self, Buffer { name, element, len, fill, upload, placement }: &Buffer) -> String {
         let fill = match fill {
-            Fill::Random { seed } => format!(r#"{{"random":{{"seed":{seed}}}}}"#),
+            // Version 1 filled such buffers with random bytes. A recording's rule for outputs tells the two apart.
+            Fill::Random { seed } | Fill::Fields { seed, .. } => format!(r#"{{"random":{{"seed":{seed}}}}}"#),
             Fill::Zeros => r#""zeros""#.into(),
             Fill::Below { bound, seed } => format!(r#"{{"below":{{"bound":{bound},"seed":{seed}}}}}"#),
             Fill::Constant(bits) => format!(r#"{{"constant":{bits}}}"#),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use crate::{CheckId, Executor, Launch, Memory, Site};
+use crate::{CheckId, Executor, Launch, Layout, Memory, Site};
 
 #[derive(Clone)]
 pub struct Case {
@@ -14,6 +14,9 @@ pub struct Case {
     pub site: Site,
     pub launch: Launch,
     pub results: Results,
+    pub reference: Option<ReferenceFn>,
+    /// By buffer, for those of a Rust kernel that are compared field by field.
+    pub layouts: Vec<Option<Arc<Layout>>>,
     /// The buffers that a Rust kernel declares `Out`.
     pub outputs: Vec<usize>,
     /// What the author knows of, from [`CheckId::ALLOWABLE`].
@@ -21,6 +24,13 @@ pub struct Case {
     pub allowed_lines: Vec<AllowedLine>,
     pub budgets: Vec<Budget>,
     pub after: Option<After>,
+}
+
+impl Case {
+    pub fn layout(&self, buffer: usize) -> Arc<Layout> {
+        let own = self.layouts.get(buffer).cloned().flatten();
+        own.unwrap_or_else(|| Layout::of_number(self.launch.buffers[buffer].element).into())
+    }
 }
 
 /// The case that another runs straight after, and the memory that they share.
@@ -52,6 +62,9 @@ impl AllowedLine {
 
 /// Judges a launch's buffers, given as they were before it and after it.
 pub type CheckFn = Arc<dyn Fn(&[&[u8]], &[&[u8]]) -> Result<(), String> + Send + Sync>;
+
+/// Works out the right outputs from a launch's buffers. It gives `None` for those that are only read.
+pub type ReferenceFn = Arc<dyn Fn(&[&[u8]]) -> Result<Vec<Option<Vec<u8>>>, String> + Send + Sync>;
 
 /// How the outputs of two runs are compared.
 #[derive(Clone, Default)]

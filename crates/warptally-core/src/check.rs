@@ -29,6 +29,7 @@ pub enum CheckId {
     Sampling,
     CompiledTraffic,
     CompiledResults,
+    Reference,
     Budget,
     Baseline,
     Gpu,

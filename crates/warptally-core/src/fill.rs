@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Scalar;
+use crate::{Layout, Scalar};
 
 /// A buffer's first contents. Below, `r` is output `i` of SplitMix64 started from `seed`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -13,6 +13,11 @@ pub enum Fill {
     /// Integers take the low bits of `r`; floats are `(r >> 40) / 2^24`.
     Random {
         seed: u64,
+    },
+    /// The same, but each float field is such a float, and each enum one of its values.
+    Fields {
+        seed: u64,
+        layout: Arc<Layout>,
     },
     Zeros,
     /// `r mod bound`.
@@ -61,6 +66,14 @@ impl Real {
 }
 
 impl Fill {
+    /// The fill for elements that have this layout.
+    pub fn by_field(self, layout: Option<&Arc<Layout>>) -> Self {
+        match (self, layout) {
+            (Fill::Random { seed }, Some(layout)) => Fill::Fields { seed, layout: layout.clone() },
+            (fill, _) => fill,
+        }
+    }
+
     /// Writes the elements from index `first` on into `out`.
     pub fn write(&self, element: Scalar, first: u64, out: &mut [u8]) {
         match *self {
@@ -73,6 +86,10 @@ impl Fill {
                 generate_any(element, first, out, |i| element.bits_of_float(unit_float(split_mix(seed, i)).into()));
             }
             Fill::Random { seed } => generate_any(element, first, out, |i| split_mix(seed, i)),
+            Fill::Fields { seed, ref layout } => {
+                Fill::Random { seed }.write(element, first, out);
+                write_fields(layout, seed, first as usize * element.size(), out);
+            }
             Fill::Below { bound, seed } if bound.is_power_of_two() && !element.is_float() => {
                 generate_any(element, first, out, |i| split_mix(seed, i) & (bound - 1));
             }
@@ -94,6 +111,23 @@ impl Fill {
             Fill::Normal { mean, deviation, seed } => generate_any(element, first, out, |i| {
                 element.bits_of_nearest(mean.get() + deviation.get() * standard_normal(seed, i))
             }),
+        }
+    }
+}
+
+/// `out` has the buffer's bytes from `start` on, and may cut a field in two.
+fn write_fields(layout: &Layout, seed: u64, start: usize, out: &mut [u8]) {
+    let elements = start / layout.size..(start + out.len()).div_ceil(layout.size);
+    for field in layout.fields.iter().filter(|field| field.ty.is_float() || !field.choices.is_empty()) {
+        for at in elements.clone().map(|element| element * layout.size + field.offset) {
+            let random = split_mix(seed, at as u64);
+            let bits = match random.checked_rem(field.choices.len() as u64) {
+                Some(choice) => field.choices[choice as usize] as u64,
+                None => field.ty.bits_of_float(unit_float(random).into()),
+            };
+            for (at, &byte) in (at..).zip(&bits.to_le_bytes()[..field.ty.size()]) {
+                out.get_mut(at.wrapping_sub(start)).into_iter().for_each(|place| *place = byte);
+            }
         }
     }
 }

@@ -71,7 +71,7 @@ impl Footprint {
     /// The offsets of the written elements, which have `size` bytes. One may come up for each way it was written.
     pub fn written(&self, buffer: usize, size: u64) -> impl Iterator<Item = u64> {
         self.buffers[buffer].sets(true).flat_map(ByteSet::words).flat_map(move |(word, bits)| {
-            (0..WORD_BYTES)
+            ((word * WORD_BYTES).next_multiple_of(size) - word * WORD_BYTES..WORD_BYTES)
                 .step_by(size as usize)
                 .filter(move |byte| bits >> byte & 1 == 1)
                 .map(move |byte| word * WORD_BYTES + byte)

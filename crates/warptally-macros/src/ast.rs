@@ -1,7 +1,7 @@
 //! A kernel as its author wrote it, with everything checked that does not need types.
 
 use proc_macro2::{Span, TokenStream, TokenTree};
-use quote::ToTokens;
+use quote::{ToTokens, quote};
 use syn::parse::Parser;
 use syn::punctuated::Punctuated;
 use syn::{
@@ -18,12 +18,16 @@ pub struct Kernel {
     pub min_blocks: Option<Expr>,
     pub params: Vec<Param>,
     pub cases: Vec<Case>,
+    /// From `#[instance]`. They have only generic arguments.
+    pub instances: Vec<Case>,
     pub budgets: Vec<Budget>,
 }
 
 pub struct Param {
     pub name: Ident,
+    /// Without the `Option` of an optional buffer.
     pub ty: Type,
+    pub is_optional: bool,
     pub kind: ParamKind,
 }
 
@@ -61,15 +65,19 @@ impl Kernel {
     pub fn parse(attribute: TokenStream, mut function: ItemFn) -> Result<Self> {
         check_signature(&function.sig)?;
         let params = function.sig.inputs.iter_mut().map(Param::parse).collect::<Result<_>>()?;
-        let (own, others) = function.attrs.into_iter().partition::<Vec<_>, _>(|a| is(a, "case") || is(a, "budget"));
+        let is_own = |attribute: &Attribute| ["case", "instance", "budget"].iter().any(|name| is(attribute, name));
+        let (own, others) = function.attrs.into_iter().partition::<Vec<_>, _>(is_own);
         function.attrs = others;
-        let (cases, budgets) = (Vec::new(), Vec::new());
-        let mut kernel = Self { function, block: None, grid: None, min_blocks: None, params, cases, budgets };
+        let (cases, instances, budgets) = (Vec::new(), Vec::new(), Vec::new());
+        let mut kernel =
+            Self { function, block: None, grid: None, min_blocks: None, params, cases, instances, budgets };
         syn::meta::parser(|meta| kernel.parse_setting(&meta)).parse2(attribute)?;
         kernel.check_launch_expressions()?;
         for attribute in &own {
             if is(attribute, "case") {
                 kernel.cases.push(Case::parse(attribute, &kernel)?);
+            } else if is(attribute, "instance") {
+                kernel.instances.push(Case::parse_instance(attribute, &kernel)?);
             } else {
                 for limit in attribute.parse_args_with(Punctuated::<Expr, Token![,]>::parse_terminated)? {
                     kernel.budgets.push(Budget::parse(limit)?);
@@ -167,7 +175,8 @@ impl Param {
                 return Err(Error::new_spanned(attribute, "this is given twice; remove one"));
             }
         }
-        let ty = (*input.ty).clone();
+        let optional = inside_option(&input.ty).filter(|inner| len.is_some() || is_handle(inner));
+        let (ty, is_optional) = (optional.unwrap_or(&input.ty).clone(), optional.is_some());
         let spelling = last_segment(&ty).map(Ident::to_string).unwrap_or_default();
         let problem = |message: &str| Err(Error::new_spanned(&ty, message));
         let kind = match (&ty, len) {
@@ -178,6 +187,9 @@ impl Param {
             }
             (Type::ImplTrait(_), _) => return problem("name a generic parameter, so that cases can choose its type"),
             (_, Some(_)) if is_number(&spelling) => return problem("only a buffer has a `#[len]`; write `In<T>`"),
+            _ if is_optional && is_shared(&ty) => {
+                return problem("shared memory cannot be optional; give it a length of 0");
+            }
             (_, Some(len)) if is_shared(&ty) => ParamKind::Shared { len },
             (_, Some(len)) => ParamKind::Global { len },
             (_, None) if is_handle(&ty) => {
@@ -186,7 +198,13 @@ impl Param {
             }
             (_, None) => ParamKind::Value,
         };
-        Ok(Self { name, ty, kind })
+        Ok(Self { name, ty, is_optional, kind })
+    }
+
+    /// The type as it is written.
+    pub fn declared(&self) -> TokenStream {
+        let ty = &self.ty;
+        if self.is_optional { quote!(::core::option::Option<#ty>) } else { quote!(#ty) }
     }
 
     pub fn len(&self) -> Option<&Expr> {
@@ -263,6 +281,13 @@ pub fn is_handle(ty: &Type) -> bool {
 
 pub fn is_shared(ty: &Type) -> bool {
     last_segment(ty).is_some_and(|name| name == "Shared")
+}
+
+fn inside_option(ty: &Type) -> Option<&Type> {
+    let Type::Path(ty) = ty else { return None };
+    let last = ty.path.segments.last().filter(|segment| segment.ident == "Option")?;
+    let syn::PathArguments::AngleBracketed(arguments) = &last.arguments else { return None };
+    if let syn::GenericArgument::Type(inner) = arguments.args.first()? { Some(inner) } else { None }
 }
 
 fn is_number(name: &str) -> bool {

@@ -40,6 +40,7 @@ pub struct Case {
     pub tolerance: Option<Expr>,
     pub absolute_tolerance: Option<Expr>,
     pub check: Option<Expr>,
+    pub reference: Option<Expr>,
     /// Variants of `CheckId`.
     pub allow: Vec<Ident>,
     /// Hazards that are allowed on one line of the kernel's file.
@@ -79,6 +80,23 @@ impl Case {
         Ok(case)
     }
 
+    pub fn parse_instance(attribute: &Attribute, kernel: &Kernel) -> Result<Self> {
+        let (mut instance, names) = (Self::named(kernel.name().clone(), kernel), kernel.generic_names());
+        if names.is_empty() {
+            return Err(Error::new_spanned(attribute, "a kernel that is not generic is always compiled; remove this"));
+        }
+        attribute.parse_nested_meta(|meta| match names.iter().find(|name| meta.path.is_ident(**name)) {
+            Some(name) => instance.parse_value(name, meta.value()?, kernel),
+            None => Err(meta.error(format!("expected {}", one_of(&names)))),
+        })?;
+        match names.iter().zip(&instance.generics).find(|(_, given)| given.is_none()) {
+            Some((name, _)) => {
+                Err(Error::new_spanned(attribute, format!("this gives `{name}` no value; add `{name} = …`")))
+            }
+            None => Ok(instance),
+        }
+    }
+
     fn named(name: Ident, kernel: &Kernel) -> Self {
         Self {
             name,
@@ -93,6 +111,7 @@ impl Case {
             tolerance: None,
             absolute_tolerance: None,
             check: None,
+            reference: None,
             allow: Vec::new(),
             allowed_lines: Vec::new(),
             bench: Vec::new(),
@@ -163,6 +182,7 @@ impl Case {
                 }
                 // A parameter of the same name comes first.
                 None if key == "slow" || key == "skip" => self.parse_omission(key, value)?,
+                None if key == "reference" => self.reference = Some(value),
                 None if key == "after" => {
                     let form = |_| Error::new_spanned(&value, "name a case, as in `after = \"vec_add/large\"`");
                     self.after = Some(syn::parse2(value.to_token_stream()).map_err(form)?);
@@ -208,6 +228,12 @@ impl Case {
             return Err(Error::new(
                 cache.span(),
                 "L2 holds what the case before left there; remove `cache` or `after`",
+            ));
+        }
+        if let Some(reference) = self.reference.as_ref().filter(|_| self.check.is_some()) {
+            return Err(Error::new_spanned(
+                reference,
+                "`check` replaces the comparison of outputs; remove it or the reference",
             ));
         }
         match self.tolerance.as_ref().or(self.absolute_tolerance.as_ref()) {

@@ -1,13 +1,29 @@
 //! `#[derive(DeviceCopy)]` and `#[derive(Element)]`.
 
 use proc_macro2::TokenStream;
-use quote::{quote, quote_spanned};
+use quote::{ToTokens, quote, quote_spanned};
 use syn::spanned::Spanned;
-use syn::{Data, DeriveInput, Error, Fields, Generics, Result, parse_quote};
+use syn::{Data, DataEnum, DeriveInput, Error, Fields, Generics, Ident, Result, parse_quote};
 
 use crate::ast::{find_name, is};
 
+/// Wider ones could tear in a race, as the model's memory has words of 32 bits.
+const ENUM_REPRS: [&str; 6] = ["u8", "i8", "u16", "i16", "u32", "i32"];
+
 pub fn device_copy(input: &DeriveInput) -> Result<TokenStream> {
+    if let Data::Enum(data) = &input.data {
+        let (name, repr) = (&input.ident, enum_repr(input, data)?);
+        return Ok(quote! {
+            // SAFETY: it is laid out as its integer.
+            unsafe impl ::warptally::DeviceCopy for #name {
+                const SCALAR: ::core::option::Option<::warptally::__private::Number> = <#repr as ::warptally::DeviceCopy>::SCALAR;
+
+                fn write_bytes(&self, out: &mut [u8]) {
+                    ::warptally::DeviceCopy::write_bytes(&(*self as #repr), out);
+                }
+            }
+        });
+    }
     let fields = fields(input)?;
     let writes = fields.iter().zip(fields.members()).map(|(field, member)| {
         let ty = &field.ty;
@@ -29,7 +45,13 @@ pub fn device_copy(input: &DeriveInput) -> Result<TokenStream> {
 
 pub fn element(input: &DeriveInput) -> Result<TokenStream> {
     let device_copy = device_copy(input)?;
+    if let Data::Enum(data) = &input.data {
+        let element = enum_element(input, data)?;
+        return Ok(quote!(#device_copy #element));
+    }
     let types: Vec<_> = fields(input)?.iter().map(|field| &field.ty).collect();
+    let members: Vec<_> = fields(input)?.members().collect();
+    let names = members.iter().map(|member| member.to_token_stream().to_string());
     let numbers = types.iter().map(|ty| quote_spanned!(ty.span()=> ::warptally::__private::number_of::<#ty>()));
     let (name, mut generics) = (&input.ident, input.generics.clone());
     bound_all(&mut generics, &quote!(::warptally::Element));
@@ -61,24 +83,83 @@ pub fn element(input: &DeriveInput) -> Result<TokenStream> {
                 #not_empty;
                 if ::core::mem::align_of::<Self>() < 16 { ::core::mem::align_of::<Self>() } else { 16 }
             };
+            const IS_ANY_BITS: bool = #(::warptally::__private::is_any_bits::<#types>())&&*;
+
+            #[inline(always)]
+            unsafe fn is_valid(bytes: *const u8) -> bool {
+                // SAFETY: each field is inside the element.
+                unsafe { #(::warptally::__private::is_valid::<#types>(bytes.add(::core::mem::offset_of!(Self, #members))))&&* }
+            }
+
+            fn visit_fields(name: &'static str, offset: usize, visit: &mut dyn FnMut(::warptally::__private::Field)) {
+                #(::warptally::__private::visit_fields::<#types>(
+                    if name.is_empty() { #names } else { name },
+                    offset + ::core::mem::offset_of!(Self, #members),
+                    visit,
+                );)*
+            }
         }
 
         #check_now
     })
 }
 
+fn enum_element(input: &DeriveInput, data: &DataEnum) -> Result<TokenStream> {
+    let (name, repr) = (&input.ident, enum_repr(input, data)?);
+    let variants: Vec<_> = data.variants.iter().map(|variant| &variant.ident).collect();
+    let has_zero = quote_spanned! {name.span()=>
+        const _: () = ::core::assert!(#(#name::#variants as i64 == 0)||*, "give one variant the value 0, as memory may be zeroed");
+    };
+    Ok(quote! {
+        // SAFETY: it is laid out as its integer, and 0 is a variant.
+        unsafe impl ::warptally::Element for #name {
+            const NUMBER: ::warptally::__private::Number = ::warptally::__private::number_of::<#repr>();
+            const WIDTH: usize = ::core::mem::size_of::<#repr>();
+            const IS_ANY_BITS: bool = false;
+
+            #[inline(always)]
+            unsafe fn is_valid(bytes: *const u8) -> bool {
+                // SAFETY: the caller's promise.
+                let value = unsafe { bytes.cast::<#repr>().read_unaligned() };
+                #(value == Self::#variants as #repr)||*
+            }
+
+            fn visit_fields(name: &'static str, offset: usize, visit: &mut dyn FnMut(::warptally::__private::Field)) {
+                let (number, choices) = (<Self as ::warptally::Element>::NUMBER, &[#(Self::#variants as i64),*]);
+                visit(::warptally::__private::Field { name, offset, number, choices });
+            }
+        }
+
+        #has_zero
+    })
+}
+
+fn enum_repr(input: &DeriveInput, data: &DataEnum) -> Result<Ident> {
+    let problem = |message| Error::new(input.ident.span(), message);
+    if data.variants.iter().any(|variant| !variant.fields.is_empty()) {
+        return Err(problem(
+            "an enum with fields cannot be shared with the GPU; use a struct of a plain enum and the fields",
+        ));
+    }
+    find_repr(input, &ENUM_REPRS)
+        .filter(|_| find_repr(input, &["align"]).is_none())
+        .ok_or_else(|| problem("give this `#[repr(u8)]`, or another integer of up to 32 bits and nothing else"))
+}
+
+fn find_repr(input: &DeriveInput, words: &[&str]) -> Option<Ident> {
+    let mut lists = input.attrs.iter().filter(|a| is(a, "repr")).filter_map(|a| a.meta.require_list().ok());
+    lists.find_map(|list| find_name(list.tokens.clone(), &|name| words.iter().any(|word| name == word)))
+}
+
 fn fields(input: &DeriveInput) -> Result<&Fields> {
     let problem = |message| Err(Error::new(input.ident.span(), message));
-    let has_repr = |word: &str| {
-        let mut lists = input.attrs.iter().filter(|a| is(a, "repr")).filter_map(|a| a.meta.require_list().ok());
-        lists.any(|list| find_name(list.tokens.clone(), &|name| name == word).is_some())
-    };
+    let has_repr = |word| find_repr(input, &[word]).is_some();
     match &input.data {
         Data::Struct(data) if data.fields.is_empty() => problem("this struct has no data; make it a generic argument"),
         Data::Struct(_) if has_repr("packed") => problem("the GPU needs aligned fields; remove `packed`"),
         Data::Struct(data) if has_repr("C") || has_repr("transparent") => Ok(&data.fields),
         Data::Struct(_) => problem("add `#[repr(C)]`, so that host and GPU agree on the layout"),
-        _ => problem("only a struct can be shared with the GPU; pass an integer in place of this"),
+        _ => problem("a union cannot be shared with the GPU; use a struct"),
     }
 }
 

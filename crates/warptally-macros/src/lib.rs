@@ -17,6 +17,7 @@ use syn::{DeriveInput, ItemFn, parse_macro_input};
 ///
 /// It takes `block` and `grid`, each a number or a tuple of up to three, which may use the kernel's scalar parameters;
 /// and `min_blocks`, the number of blocks that should fit on one SM. Every buffer parameter has a `#[len(…)]`.
+/// Below it, `#[instance(T = f32)]` compiles a generic kernel for arguments that no case has.
 ///
 /// On the host the function takes slices for its buffers, and returns a `warptally::Call`.
 #[proc_macro_attribute]
@@ -59,13 +60,13 @@ pub fn shared_array(_: TokenStream) -> TokenStream {
     syn::Error::new(proc_macro2::Span::call_site(), body::MISPLACED_SHARED).into_compile_error().into()
 }
 
-/// Lets a `#[repr(C)]` struct be a kernel's argument.
+/// Lets a `#[repr(C)]` struct, or an enum with no fields, be a kernel's argument.
 #[proc_macro_derive(DeviceCopy)]
 pub fn derive_device_copy(item: TokenStream) -> TokenStream {
     derive::device_copy(&parse_macro_input!(item as DeriveInput)).unwrap_or_else(syn::Error::into_compile_error).into()
 }
 
-/// Lets a `#[repr(C)]` struct with no padding be a buffer's element, and an argument too.
+/// Lets a `#[repr(C)]` struct with no padding, or an enum with no fields, be a buffer's element, and an argument too.
 #[proc_macro_derive(Element)]
 pub fn derive_element(item: TokenStream) -> TokenStream {
     derive::element(&parse_macro_input!(item as DeriveInput)).unwrap_or_else(syn::Error::into_compile_error).into()

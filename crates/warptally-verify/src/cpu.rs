@@ -10,11 +10,11 @@ use warptally_model::{Link, Options, Prediction, Profile};
 use warptally_ptx::{Kernel, Purpose};
 
 use crate::chain::{self, Chain, LastChain};
-use crate::compiled;
 use crate::decoded::{self, Decoded};
 use crate::executable::Executable;
 use crate::outputs::Outputs;
 use crate::report::{Check, Outcome};
+use crate::{compiled, reference};
 
 /// In warp instructions. Hazards nearly always show in any block, and `verify` looks at all that it runs.
 const HAZARD_WORK: u64 = 1 << 20;
@@ -200,6 +200,7 @@ pub(crate) fn run(
     };
     let outputs = match (run, source) {
         (None, _) => {
+            modelled.checks.extend(reference::left_out(&case).filter(|_| depth == Depth::Outputs));
             modelled.find_hazards(searched, &sampled.unwrap_or_else(|| searched.sample(&case, hazard_work))?);
             None
         }
@@ -216,6 +217,8 @@ pub(crate) fn run(
             modelled.find_hazards(source, &source_run.observed);
             let mut outputs = Outputs { run, exempt: modelled.reach_of_hazards(), is_foreign: false };
             let (results, results_differ) = outputs.against_source(&modelled, &mut source_run);
+            let coverage = &modelled.prediction.coverage;
+            modelled.checks.extend(reference::check(&case, coverage, "the PTX", &mut outputs.run, &outputs.exempt));
             let excesses = outputs.run.observed.footprint.beyond(&source_run.observed.footprint);
             let (checks, findings) =
                 compiled::traffic(&case, &expected, &modelled.prediction, &excesses, results_differ);
@@ -348,7 +351,8 @@ fn check_memory(case: &Case, bytes: u64, addresses: u64) -> Result<(), Check> {
 /// A run for outputs holds the small buffers and those that it compares. Of the others it holds what it touches.
 fn held_bytes(case: &Case, kernel: &Kernel) -> Result<u64, Check> {
     let written = kernel.may_write(&case.launch).map_err(|error| Check::invalid(case, error))?;
-    let (buffers, takes_all) = (case.launch.buffers.iter().zip(written), matches!(case.results, Results::Check(_)));
+    let takes_all = matches!(case.results, Results::Check(_)) || case.reference.is_some();
+    let buffers = case.launch.buffers.iter().zip(written);
     let whole = buffers.filter(|(buffer, is_written)| takes_all || *is_written || !Memory::is_sparse(buffer));
     Ok(whole.map(|(buffer, _)| buffer.bytes()).sum())
 }

@@ -3,13 +3,23 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use warptally_core::{Cause, CheckId, Counter, Policy, Space, units};
+use warptally_core::{Case, Cause, CheckId, Counter, Policy, Space, units};
 use warptally_hazards::{Found, Hazard, Observed};
 use warptally_model::{Bound, Doubt, Prediction};
 
 use crate::cpu::Modelled;
 use crate::executable::Executable;
 use crate::report::{Check, Outcome};
+
+pub(crate) fn search(case: &Case, code: Executable, observed: &Observed) -> Found {
+    observed.hazards(&case.launch, |again| {
+        // The same launch was bound before, so this cannot fail.
+        _ = code.with_executor(case, |executor| {
+            again(executor);
+            Ok(())
+        });
+    })
+}
 
 impl Modelled {
     /// One for each hazard that the case does not allow. It is a warning, unless `fails` gives words to end it with.
@@ -23,13 +33,7 @@ impl Modelled {
 
     pub(crate) fn find_hazards(&mut self, code: Executable, observed: &Observed) {
         let case = &self.case;
-        let Found { mut hazards, has_too_much_sharing } = observed.hazards(&case.launch, |again| {
-            // The same launch was bound before, so this cannot fail.
-            _ = code.with_executor(case, |executor| {
-                again(executor);
-                Ok(())
-            });
-        });
+        let Found { mut hazards, has_too_much_sharing } = search(case, code, observed);
         hazards.iter_mut().for_each(|hazard| hazard.is_one_value = self.stores_one_value(code, hazard));
         let (seen, all) = (units::count(observed.blocks()), units::count(case.launch.grid.count()));
         let but = if hazards.is_empty() { "" } else { ", but for those that the case allows" };

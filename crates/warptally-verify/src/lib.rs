@@ -18,9 +18,11 @@ mod hazards;
 mod machine_code;
 mod outputs;
 mod ptx_uses;
+mod reference;
 pub mod report;
 mod rerun;
 mod results;
+mod source_alone;
 mod verify;
 
 pub use analysis::{Analysis, Observation, Origin};

@@ -107,6 +107,7 @@ impl Outputs {
     pub fn against_recording(&mut self, modelled: &Modelled, recording: &Recording) -> Check {
         let (case, coverage, wanted) = (&*modelled.case, &modelled.prediction.coverage, self.wanted(modelled));
         let rule = results::rule(case, coverage);
+        let is_bitwise = rule.trim_end_matches(results::BY_FIELD) == results::EQUAL_BITS;
         let is_same = !coverage.is_extrapolated()
             && wanted.contains(&true)
             && results::digest(case, &self.run.memory.contents(|buffer| wanted[buffer])) == recording.outputs;
@@ -124,10 +125,10 @@ impl Outputs {
                 (Outcome::NotChecked, "the GPU's outputs were compared by another rule when they were recorded")
             }
             Some(false) => (Outcome::Failed, "the GPU's outputs were wrong when they were recorded"),
-            Some(true) if rule == results::EQUAL_BITS && self.exempt.contains(&true) => {
+            Some(true) if is_bitwise && self.exempt.contains(&true) => {
                 (Outcome::NotChecked, "the outputs are not the recorded ones, but a hazard can reach them")
             }
-            Some(true) if rule == results::EQUAL_BITS => {
+            Some(true) if is_bitwise => {
                 (Outcome::Failed, "the CPU's outputs are not those that were recorded from the GPU")
             }
             Some(true) => (Outcome::Passed, "the GPU's outputs were right when they were recorded"),
@@ -163,10 +164,12 @@ impl Outputs {
                 found.push((CheckId::PartialOutput, what));
             }
             let is_compared = !matches!(case.results, Results::Unchecked) || !self.is_foreign;
-            let Some(bytes) = contents[index].filter(|_| buffer.element.is_float() && is_compared) else { continue };
-            let written = footprint.written(index, size).map(|at| &bytes[at as usize..][..size as usize]);
-            let (nans, all) =
-                written.fold((0, 0), |(nans, all), it| (nans + u64::from(results::is_nan(buffer, it)), all + 1));
+            let layout = case.layout(index);
+            let floats = Vec::from_iter(layout.fields.iter().filter(|field| field.ty.is_float()));
+            let Some(bytes) = contents[index].filter(|_| !floats.is_empty() && is_compared) else { continue };
+            let has_nan = |at: usize| floats.iter().any(|field| results::is_nan(field.ty, &bytes[at + field.offset..]));
+            let written = footprint.written(index, layout.size as u64);
+            let (nans, all) = written.fold((0, 0), |(nans, all), at| (nans + u64::from(has_nan(at as usize)), all + 1));
             if 2 * nans > all {
                 let what = format!(
                     "stores NaN in {} of the {} elements of `{name}` that it writes",

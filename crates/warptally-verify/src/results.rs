@@ -1,6 +1,8 @@
 //! Compares what two runs of a kernel computed.
 
-use warptally_core::{Buffer, Case, Memory, Results, Scalar, units};
+use std::borrow::Cow;
+
+use warptally_core::{Case, Layout, Member, Memory, Results, Scalar, units};
 use warptally_model::Coverage;
 use xxhash_rust::xxh3::Xxh3;
 
@@ -27,25 +29,33 @@ pub fn compare(
         if expected == actual {
             continue;
         }
-        let (ty, size) = (buffer.element, buffer.element.size());
-        let pairs = expected.chunks_exact(size).zip(actual.chunks_exact(size)).enumerate();
+        let layout = case.layout(index);
+        let pairs = layout.fields_in(expected.len()).map(|(at, field)| {
+            let [a, b] = [expected, actual].map(|bytes| &bytes[at..][..field.ty.size()]);
+            (at, field, a, b)
+        });
         let mut wrong = pairs
-            .filter(|&(at, (a, b))| a != b && counts(index, (at * size) as u64) && !agree(&case.results, ty, a, b));
-        let Some((at, (a, b))) = wrong.next() else { continue };
-        let gap = |a, b| (ty.to_float(a) - ty.to_float(b)).abs();
-        let worse = |max: f64, gap: f64| if gap.is_nan() { f64::INFINITY } else { max.max(gap) };
-        let (count, largest) =
-            wrong.fold((1, worse(0.0, gap(a, b))), |(n, max), (_, (a, b))| (n + 1, worse(max, gap(a, b))));
-        let (name, len) = (&buffer.name, units::count(buffer.len));
+            .filter(|&(at, field, a, b)| a != b && counts(index, at as u64) && !agree(&case.results, field.ty, a, b));
+        let Some(first @ (at, Member { name: field, ty, .. }, a, b)) = wrong.next() else { continue };
+        let bounds = Vec::from_iter(layout.fields.iter().map(|field| rounding_bound(&layout, field, expected)));
+        let (mut count, mut largest, mut is_rounding, mut last) = (0, 0.0_f64, true, None);
+        for (at, field, a, b) in [first].into_iter().chain(wrong) {
+            let gap = (field.ty.to_float(a) - field.ty.to_float(b)).abs();
+            largest = largest.max(if gap.is_nan() { f64::INFINITY } else { gap });
+            is_rounding &= gap <= bounds[layout.fields.partition_point(|other| other.offset < field.offset)];
+            count += u64::from(last.replace(at / layout.size) != Some(at / layout.size));
+        }
+        let (name, len) = (&buffer.name, units::count(buffer.bytes() / layout.size as u64));
+        let (at, dot) = (at / layout.size, if field.is_empty() { "" } else { "." });
         mismatches.push(Mismatch {
             buffer: index,
             message: format!(
-                "`{name}[{at}]` is {} from {actual_from} but {} from {expected_from} ({} of {len} elements differ, by up to {largest:.3e})",
+                "`{name}[{at}]{dot}{field}` is {} from {actual_from} but {} from {expected_from} ({} of {len} elements differ, by up to {largest:.3e})",
                 ty.show(b),
                 ty.show(a),
                 units::count(count),
             ),
-            is_rounding: largest <= rounding_bound(buffer, expected),
+            is_rounding,
         });
     }
     mismatches.sort_by_key(|mismatch| mismatch.is_rounding);
@@ -60,8 +70,8 @@ fn agree(results: &Results, ty: Scalar, expected: &[u8], actual: &[u8]) -> bool 
 }
 
 /// Errors of sums are relative to their terms, which the largest value stands in for.
-fn rounding_bound(buffer: &Buffer, values: &[u8]) -> f64 {
-    let relative = match buffer.element {
+fn rounding_bound(layout: &Layout, &Member { offset, ty, .. }: &Member, values: &[u8]) -> f64 {
+    let relative = match ty {
         Scalar::F64 => 1e-12,
         Scalar::F32 => 1e-4,
         Scalar::F16 => 2e-3,
@@ -70,7 +80,7 @@ fn rounding_bound(buffer: &Buffer, values: &[u8]) -> f64 {
         Scalar::E5m2 => 0.25,
         _ => return -1.0,
     };
-    let magnitudes = values.chunks_exact(buffer.element.size()).map(|value| buffer.element.to_float(value).abs());
+    let magnitudes = values.chunks_exact(layout.size).map(|element| ty.to_float(&element[offset..][..ty.size()]).abs());
     relative * magnitudes.filter(|magnitude| magnitude.is_finite()).fold(0.0, f64::max)
 }
 
@@ -84,25 +94,27 @@ pub fn apply_check(case: &Case, outputs: &Contents) -> Result<(), String> {
 /// The same for two runs whose outputs are equal in the sense of [`Results::Equal`].
 pub fn digest(case: &Case, outputs: &Contents) -> String {
     let mut hasher = Xxh3::new();
-    for (buffer @ Buffer { element, .. }, bytes) in case.launch.buffers.iter().zip(outputs) {
-        // Chips differ in which NaN they make.
-        let is_nan = |value: &[u8]| is_nan(buffer, value);
-        for chunk in bytes.unwrap_or_default().chunks(1 << 16) {
-            if element.is_float() && chunk.chunks_exact(element.size()).any(is_nan) {
-                let mut chunk = chunk.to_vec();
-                chunk.chunks_exact_mut(element.size()).filter(|value| is_nan(value)).for_each(|value| value.fill(0xFF));
-                hasher.update(&chunk);
-            } else {
-                hasher.update(chunk);
+    for (buffer, bytes) in outputs.iter().enumerate() {
+        let layout = case.layout(buffer);
+        for chunk in bytes.unwrap_or_default().chunks(layout.size << 14) {
+            let mut chunk = Cow::Borrowed(chunk);
+            // Chips differ in which NaN they make.
+            for &Member { offset, ty, .. } in layout.fields.iter().filter(|field| field.ty.is_float()) {
+                if chunk.chunks_exact(layout.size).any(|element| is_nan(ty, &element[offset..])) {
+                    let values = chunk.to_mut().chunks_exact_mut(layout.size).map(|it| &mut it[offset..][..ty.size()]);
+                    values.filter(|value| is_nan(ty, value)).for_each(|value| value.fill(0xFF));
+                }
             }
+            hasher.update(&chunk);
         }
     }
     format!("{:016x}", hasher.digest())
 }
 
-pub fn is_nan(buffer: &Buffer, value: &[u8]) -> bool {
+/// `bytes` start with the number.
+pub fn is_nan(ty: Scalar, bytes: &[u8]) -> bool {
     // The first test is only quicker.
-    value[value.len() - 1] & 0x7C == 0x7C && buffer.element.to_float(value).is_nan()
+    bytes[ty.size() - 1] & 0x7C == 0x7C && ty.to_float(&bytes[..ty.size()]).is_nan()
 }
 
 /// The end of a sentence that says how much was compared.
@@ -136,8 +148,10 @@ pub fn rule(case: &Case, coverage: &Coverage) -> String {
         Results::Check(_) => return "by a check function".into(),
         Results::Unchecked => return "not at all".into(),
     };
+    let rule = if case.layouts.iter().any(Option::is_some) { rule + BY_FIELD } else { rule };
     if coverage.is_extrapolated() { rule + IN_SOME_BLOCKS } else { rule }
 }
 
 pub const IN_SOME_BLOCKS: &str = ", in some blocks";
+pub const BY_FIELD: &str = ", field by field";
 pub const EQUAL_BITS: &str = "for equal bits";

@@ -122,7 +122,13 @@ impl<'a> Verifier<'a> {
     pub fn verify(&mut self, entry: &Entry) -> (CaseReport, Analysis) {
         let mut checks = Vec::new();
         let mut analysis = self.run_checks(entry, &mut checks).unwrap_or_else(|check| {
+            let lacks_instruction = (check.id, check.outcome) == (CheckId::Unsupported, Outcome::Unsupported);
             checks.push(check);
+            if lacks_instruction {
+                let of_source = crate::source_alone::checks(entry, &self.gate_profile, self.settings.exact);
+                // The source model may have been the one that could not run.
+                checks.extend(of_source.into_iter().filter(|check| check.outcome != Outcome::Unsupported));
+            }
             Analysis::default()
         });
         analysis.checks.splice(0..0, checks);

@@ -1,6 +1,6 @@
 //! The types that can cross between host and GPU: as arguments, and as the elements of buffers.
 
-use crate::{bf16, f16};
+use crate::{bf16, f8e4m3, f8e5m2, f16};
 
 /// The kind of number that a type is made of, by which inputs are generated and outputs compared.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -9,6 +9,40 @@ pub enum Number {
     Signed(usize),
     Float(usize),
     BrainFloat,
+    E4m3,
+    E5m2,
+}
+
+/// One number in an element.
+#[derive(Clone, Copy)]
+pub struct Field {
+    /// Of the element's own field that holds it.
+    pub name: &'static str,
+    pub offset: usize,
+    pub number: Number,
+    /// An enum's values.
+    pub choices: &'static [i64],
+}
+
+pub fn visit_fields<T: Item>(name: &'static str, offset: usize, visit: &mut dyn FnMut(Field)) {
+    let starts = (offset..offset + size_of::<T>()).step_by(size_of::<T::Element>().max(1));
+    starts.for_each(|start| T::Element::visit_fields(name, start, visit));
+}
+
+pub const fn is_any_bits<T: Item>() -> bool {
+    T::Element::IS_ANY_BITS
+}
+
+/// # Safety
+/// As many bytes as a `T` has can be read at `bytes`.
+#[inline(always)]
+pub unsafe fn is_valid<T: Item>(bytes: *const u8) -> bool {
+    if const { is_any_bits::<T>() } {
+        return true;
+    }
+    let mut starts = (0..size_of::<T>()).step_by(size_of::<T::Element>());
+    // SAFETY: an item is its elements, side by side.
+    starts.all(|start| unsafe { T::Element::is_valid(bytes.add(start)) })
 }
 
 pub const fn number_of<T: Item>() -> Number {
@@ -24,7 +58,7 @@ pub const fn common_number(fields: &[Number]) -> Number {
             | (Number::Signed(a), Number::Signed(b))
             | (Number::Float(a), Number::Float(b))
                 if a == b => {}
-            (Number::BrainFloat, Number::BrainFloat) => {}
+            (Number::BrainFloat, Number::BrainFloat) | (Number::E4m3, Number::E4m3) | (Number::E5m2, Number::E5m2) => {}
             _ => return Number::Unsigned(1),
         }
         index += 1;
@@ -32,7 +66,7 @@ pub const fn common_number(fields: &[Number]) -> Number {
     fields[0]
 }
 
-/// A value that a kernel can take as an argument. Derive it for a `#[repr(C)]` struct.
+/// A value that a kernel can take as an argument. Derive it for a `#[repr(C)]` struct, or an enum with no fields.
 ///
 /// # Safety
 /// The type holds no address and has the same layout on host and GPU, and `write_bytes` writes a valid value.
@@ -51,11 +85,11 @@ pub unsafe trait DeviceCopy: Copy + Send + Sync + 'static {
     fn write_bytes(&self, out: &mut [u8]);
 }
 
-/// A value that a buffer can hold. Derive it for a `#[repr(C)]` struct with no padding.
+/// A value that a buffer can hold. Derive it for a `#[repr(C)]` struct with no padding, or an enum with no fields.
 ///
 /// # Safety
-/// The type has no padding, every bit pattern is a value, and `WIDTH` is 1, 2, 4, 8 or 16 and divides its size, which
-/// is not 0. A generic type may leave it to its constants to refuse the arguments for which that is false.
+/// The type has no padding. Zeros are a value, and so is every bit pattern unless it is derived from an enum. `WIDTH`
+/// is 1, 2, 4, 8 or 16 and divides its size, which is not 0. A generic type may leave it to its constants to refuse the arguments for which that is false.
 #[diagnostic::on_unimplemented(
     message = "a buffer cannot hold `{Self}`",
     label = "not a number, a `Vector` or a struct of them",
@@ -68,6 +102,28 @@ pub unsafe trait Element: DeviceCopy {
     const NUMBER: Number;
     /// Bytes per access. A larger element takes several.
     const WIDTH: usize;
+    /// False if it holds an enum.
+    #[doc(hidden)]
+    const IS_ANY_BITS: bool = true;
+
+    /// # Safety
+    /// As many bytes as the element has can be read there.
+    #[doc(hidden)]
+    #[inline(always)]
+    unsafe fn is_valid(_bytes: *const u8) -> bool {
+        true
+    }
+
+    #[doc(hidden)]
+    fn visit_fields(name: &'static str, offset: usize, visit: &mut dyn FnMut(Field)) {
+        let size = match Self::NUMBER {
+            Number::Unsigned(size) | Number::Signed(size) | Number::Float(size) => size,
+            Number::BrainFloat => 2,
+            Number::E4m3 | Number::E5m2 => 1,
+        };
+        let starts = (offset..offset + size_of::<Self>()).step_by(size);
+        starts.for_each(|offset| visit(Field { name, offset, number: Self::NUMBER, choices: &[] }));
+    }
 }
 
 /// What a handle's index counts: an [`Element`], or an array of items, which is a row that is indexed in turn.
@@ -130,6 +186,14 @@ numbers! {
     bf16: Number::BrainFloat;
     f32: Number::Float(4);
     f64: Number::Float(8);
+    f8e4m3: Number::E4m3;
+    f8e5m2: Number::E5m2;
+}
+
+#[cfg(feature = "half")]
+numbers! {
+    half::f16: Number::Float(2);
+    half::bf16: Number::BrainFloat;
 }
 
 const _: () =
@@ -171,10 +235,13 @@ pub fn to_bits<T: Element>(value: T) -> u64 {
     bits
 }
 
-/// The inverse of [`to_bits`].
+/// The inverse of [`to_bits`]. Bits that are no value, as a shuffle from an idle lane can give, count as zeros.
 #[inline(always)]
 pub fn from_bits<T: Element>(bits: u64) -> T {
     const { assert!(size_of::<T>() <= 8, "this operation takes values of at most 8 bytes") };
-    // SAFETY: the element fits, and every bit pattern is one.
-    unsafe { (&raw const bits).cast::<T>().read_unaligned() }
+    // SAFETY: the element fits, and zeros are one.
+    unsafe {
+        let bits = if is_valid::<T>((&raw const bits).cast()) { bits } else { 0 };
+        (&raw const bits).cast::<T>().read_unaligned()
+    }
 }

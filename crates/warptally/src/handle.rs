@@ -5,6 +5,7 @@ use core::mem::MaybeUninit;
 
 use self::access::{Access, GlobalMemory, Readable, Writable};
 use crate::backend::{self, Mark, Place};
+use crate::element::is_valid;
 use crate::indexing::MarkedIndex;
 use crate::instruction::Hint;
 use crate::{Element, Item, Subscript, Vector};
@@ -215,6 +216,12 @@ impl<T: Element, A: Access> Handle<T, A> {
     #[cfg_attr(not(target_arch = "nvptx64"), track_caller)]
     pub fn cast<U: Element>(self) -> Handle<U, A> {
         const { assert!(size_of::<U>() > 0, "a buffer cannot be viewed as a type of no size") };
+        const {
+            assert!(
+                T::IS_ANY_BITS,
+                "a buffer that holds enums cannot be viewed as another type; declare it as integers"
+            )
+        };
         backend::check_alignment(self.start, U::WIDTH);
         Handle::part(self.start, self.len * size_of::<T>() as u64 / size_of::<U>() as u64)
     }
@@ -329,8 +336,13 @@ impl<T: Element, A: Access> Handle<T, A> {
                 }
             }
         }
-        // SAFETY: the pieces cover it, and any bits are an element.
-        unsafe { value.assume_init() }
+        // SAFETY: the pieces cover it.
+        unsafe {
+            if !is_valid::<T>(into) {
+                backend::invalid_value(mark, place, core::any::type_name::<T>());
+            }
+            value.assume_init()
+        }
     }
 
     /// # Safety

@@ -28,23 +28,47 @@ macro_rules! subscripts {
 
 subscripts!(u8 u16 u32 u64 usize i8 i16 i32 i64 isize);
 
-#[inline(always)]
-pub fn position(index: impl Subscript) -> usize {
-    index.position() as usize
+/// What stands between the brackets. `key` makes any integer a `usize`, and leaves the rest to [`OtherKey`].
+pub struct Key<I>(pub I);
+
+impl<I: Subscript> Key<I> {
+    #[inline(always)]
+    pub fn key(self) -> usize {
+        self.0.position() as usize
+    }
+}
+
+pub trait OtherKey<I> {
+    fn key(self) -> I;
+}
+
+impl<I> OtherKey<I> for Key<I> {
+    #[inline(always)]
+    fn key(self) -> I {
+        self.0
+    }
 }
 
 /// An index with its place in the kernel. Only the macro makes one, so no access escapes the model.
 #[derive(Clone, Copy)]
-pub struct Marked {
+pub struct Marked<I> {
     mark: Mark,
-    position: u64,
+    index: I,
     form: Form,
 }
 
-impl Marked {
+impl Marked<u64> {
     #[inline(always)]
     pub fn new(mark: Mark, index: impl Subscript) -> Self {
-        Self { mark, position: index.position(), form: Form::Fetch }
+        Self { mark, index: index.position(), form: Form::Fetch }
+    }
+}
+
+impl<I> Marked<I> {
+    /// For brackets, which other types than handles take too.
+    #[inline(always)]
+    pub fn keyed(mark: Mark, index: I) -> Self {
+        Self { mark, index, form: Form::Fetch }
     }
 
     #[inline(always)]
@@ -57,7 +81,7 @@ impl Marked {
 #[diagnostic::on_unimplemented(
     message = "this access is in code that warptally cannot see",
     label = "the model could not count this",
-    note = "give a helper function `#[device]`; in place of a closure or a macro, write a loop or a `#[device]` function"
+    note = "give a helper function `#[device]`; in place of a macro, write a closure or a `#[device]` function"
 )]
 pub trait MarkedIndex: Copy {
     fn mark(self) -> Mark;
@@ -65,8 +89,7 @@ pub trait MarkedIndex: Copy {
     fn form(self) -> Form;
 }
 
-#[diagnostic::do_not_recommend]
-impl MarkedIndex for Marked {
+impl<I: Subscript> MarkedIndex for Marked<I> {
     #[inline(always)]
     fn mark(self) -> Mark {
         self.mark
@@ -74,7 +97,7 @@ impl MarkedIndex for Marked {
 
     #[inline(always)]
     fn position(self) -> u64 {
-        self.position
+        self.index.position()
     }
 
     #[inline(always)]
@@ -87,24 +110,24 @@ impl MarkedIndex for Marked {
 #[diagnostic::on_unimplemented(
     message = "this access is in code that warptally cannot see",
     label = "the model could not count this",
-    note = "give a helper function `#[device]`; in place of a closure or a macro, write a loop or a `#[device]` function",
+    note = "give a helper function `#[device]`; in place of a macro, write a closure or a `#[device]` function",
     note = "for part of a buffer write `x.slice(start, len)`; if `x` is declared `mut`, write `x.load(i).method()`"
 )]
 pub trait Visible {
-    fn never(&self) -> !;
+    fn never() -> !;
 }
 
-impl<T, A, I: Visible> Index<I> for Handle<T, A> {
+impl<T, A: Visible, I> Index<I> for Handle<T, A> {
     type Output = T;
 
-    fn index(&self, index: I) -> &T {
-        index.never()
+    fn index(&self, _: I) -> &T {
+        A::never()
     }
 }
 
-impl<T, A, I: Visible> IndexMut<I> for Handle<T, A> {
-    fn index_mut(&mut self, index: I) -> &mut T {
-        index.never()
+impl<T, A: Visible, I> IndexMut<I> for Handle<T, A> {
+    fn index_mut(&mut self, _: I) -> &mut T {
+        A::never()
     }
 }
 
@@ -158,7 +181,7 @@ impl<T> DerefMut for Unreachable<T> {
 #[doc(hidden)]
 impl<T: Element, A: Access> Handle<T, A> {
     #[inline(always)]
-    pub fn index_read(self, index: Marked) -> Copied<T>
+    pub fn index_read(self, index: Marked<impl Subscript>) -> Copied<T>
     where
         A: Readable,
     {
@@ -166,7 +189,7 @@ impl<T: Element, A: Access> Handle<T, A> {
     }
 
     #[inline(always)]
-    pub fn index_write(self, index: Marked, value: T)
+    pub fn index_write(self, index: Marked<impl Subscript>, value: T)
     where
         A: Writable,
     {
@@ -174,7 +197,7 @@ impl<T: Element, A: Access> Handle<T, A> {
     }
 
     #[inline(always)]
-    pub fn index_update(self, index: Marked, change: impl FnOnce(&mut T))
+    pub fn index_update(self, index: Marked<impl Subscript>, change: impl FnOnce(&mut T))
     where
         A: Updatable,
     {
@@ -184,37 +207,37 @@ impl<T: Element, A: Access> Handle<T, A> {
     }
 
     #[inline(always)]
-    pub fn field_write<F: Element>(self, index: Marked, field: impl FnOnce(&mut T) -> &mut F, value: F)
+    pub fn field_write<F: Element>(self, index: Marked<impl Subscript>, field: impl FnOnce(&mut T) -> &mut F, value: F)
     where
         A: Writable,
     {
-        self.field(index, field).index_write(Marked { position: 0, ..index }, value);
+        self.field(index, field).index_write(Marked::new(index.mark, 0), value);
     }
 
     #[inline(always)]
     pub fn field_update<F: Element>(
         self,
-        index: Marked,
+        index: Marked<impl Subscript>,
         field: impl FnOnce(&mut T) -> &mut F,
         change: impl FnOnce(&mut F),
     ) where
         A: Updatable,
     {
-        self.field(index, field).index_update(Marked { position: 0, ..index }, change);
+        self.field(index, field).index_update(Marked::new(index.mark, 0), change);
     }
 
     /// One field of one element, as a buffer by itself. The compiler folds the search for its offset.
     #[inline(always)]
-    fn field<F: Element>(self, index: Marked, field: impl FnOnce(&mut T) -> &mut F) -> Handle<F, A> {
-        // SAFETY: any bytes are a valid element.
+    fn field<F: Element>(self, index: Marked<impl Subscript>, field: impl FnOnce(&mut T) -> &mut F) -> Handle<F, A> {
+        // SAFETY: zeros are a valid element.
         let mut sample: T = unsafe { core::mem::zeroed() };
         let offset = core::ptr::from_mut(field(&mut sample)).addr().wrapping_sub((&raw const sample).addr());
         let fits = offset < size_of::<T>() && size_of::<F>() <= size_of::<T>() - offset;
         assert!(fits && F::WIDTH <= T::WIDTH, "this field is not inside the element");
-        Handle::part(self.checked(index.mark, index.position, "store").offset(offset as u64, 1), 1)
+        Handle::part(self.checked(index.mark, index.position(), "store").offset(offset as u64, 1), 1)
     }
 
-    pub fn index_part(self, index: Marked) -> Unreachable<T>
+    pub fn index_part(self, index: Marked<impl Subscript>) -> Unreachable<T>
     where
         T: Lent,
     {
@@ -226,60 +249,60 @@ impl<T: Element, A: Access> Handle<T, A> {
 #[doc(hidden)]
 impl<T, const N: usize, A: Access> Handle<[T; N], A> {
     #[inline(always)]
-    pub fn index_read(self, index: Marked) -> Copied<Handle<T, A>> {
-        Copied(Handle::part(self.checked(index.mark, index.position, "use"), N as u64))
+    pub fn index_read(self, index: Marked<impl Subscript>) -> Copied<Handle<T, A>> {
+        Copied(Handle::part(self.checked(index.mark, index.position(), "use"), N as u64))
     }
 
     #[inline(always)]
-    pub fn index_part(self, index: Marked) -> Copied<Handle<T, A>> {
+    pub fn index_part(self, index: Marked<impl Subscript>) -> Copied<Handle<T, A>> {
         self.index_read(index)
     }
 
-    pub fn index_write<V: WholeRow>(self, _: Marked, value: V) {
+    pub fn index_write<V: WholeRow>(self, _: Marked<impl Subscript>, value: V) {
         value.never()
     }
 }
 
 /// An array, a slice, or a type of the author's own.
-pub trait LocalArray: Index<usize> {
+pub trait LocalArray<I>: Index<I> {
     #[inline(always)]
     #[cfg_attr(not(target_arch = "nvptx64"), track_caller)]
-    fn index_read(&self, index: Marked) -> &Self::Output {
-        &self[index.position as usize]
+    fn index_read(&self, index: Marked<I>) -> &Self::Output {
+        &self[index.index]
     }
 
     #[inline(always)]
     #[cfg_attr(not(target_arch = "nvptx64"), track_caller)]
-    fn index_part(&mut self, index: Marked) -> &mut Self::Output
+    fn index_part(&mut self, index: Marked<I>) -> &mut Self::Output
     where
-        Self: IndexMut<usize>,
+        Self: IndexMut<I>,
     {
-        &mut self[index.position as usize]
+        &mut self[index.index]
     }
 
     #[inline(always)]
     #[cfg_attr(not(target_arch = "nvptx64"), track_caller)]
-    fn index_write(&mut self, index: Marked, value: Self::Output)
+    fn index_write(&mut self, index: Marked<I>, value: Self::Output)
     where
-        Self: IndexMut<usize, Output: Sized>,
+        Self: IndexMut<I, Output: Sized>,
     {
         *self.index_part(index) = value;
     }
 
     #[inline(always)]
     #[cfg_attr(not(target_arch = "nvptx64"), track_caller)]
-    fn index_update(&mut self, index: Marked, change: impl FnOnce(&mut Self::Output))
+    fn index_update(&mut self, index: Marked<I>, change: impl FnOnce(&mut Self::Output))
     where
-        Self: IndexMut<usize>,
+        Self: IndexMut<I>,
     {
         change(self.index_part(index));
     }
 
     #[inline(always)]
     #[cfg_attr(not(target_arch = "nvptx64"), track_caller)]
-    fn field_write<F>(&mut self, index: Marked, field: impl FnOnce(&mut Self::Output) -> &mut F, value: F)
+    fn field_write<F>(&mut self, index: Marked<I>, field: impl FnOnce(&mut Self::Output) -> &mut F, value: F)
     where
-        Self: IndexMut<usize>,
+        Self: IndexMut<I>,
     {
         *field(self.index_part(index)) = value;
     }
@@ -288,14 +311,14 @@ pub trait LocalArray: Index<usize> {
     #[cfg_attr(not(target_arch = "nvptx64"), track_caller)]
     fn field_update<F>(
         &mut self,
-        index: Marked,
+        index: Marked<I>,
         field: impl FnOnce(&mut Self::Output) -> &mut F,
         change: impl FnOnce(&mut F),
     ) where
-        Self: IndexMut<usize>,
+        Self: IndexMut<I>,
     {
         change(field(self.index_part(index)));
     }
 }
 
-impl<C: Index<usize> + ?Sized> LocalArray for C {}
+impl<C: Index<I> + ?Sized, I> LocalArray<I> for C {}

@@ -26,24 +26,30 @@
 #![cfg_attr(target_arch = "nvptx64", no_std, allow(internal_features))]
 #![cfg_attr(
     target_arch = "nvptx64",
-    feature(asm_experimental_arch, core_float_math, link_llvm_intrinsics, repr_simd, stdarch_nvptx)
+    feature(asm_experimental_arch, core_float_math, link_llvm_intrinsics, repr_simd, rustc_attrs, stdarch_nvptx)
 )]
 
 mod atomic;
 mod element;
 mod float16;
+mod float8;
+mod foreign;
 mod handle;
 mod indexing;
 mod instruction;
 pub mod math;
+pub mod mma;
 pub mod pipeline;
 pub mod thread;
+#[cfg(any(target_arch = "nvptx64", test))]
+mod trigonometry;
 mod vector;
 pub mod warp;
 
 #[cfg(target_arch = "nvptx64")]
 mod device;
 #[cfg(not(target_arch = "nvptx64"))]
+#[cfg_attr(not(feature = "model"), allow(dead_code))]
 mod host;
 #[cfg(feature = "rust-cuda")]
 mod rust_cuda;
@@ -55,13 +61,15 @@ use host::backend;
 
 pub use atomic::{AtomicInteger, AtomicNumber};
 pub use element::{DeviceCopy, Element, Item};
+pub use float8::{f8e4m3, f8e5m2};
 pub use float16::{bf16, f16};
 pub use handle::{Atomic, Handle, In, InOut, Out, Shared, access};
+#[cfg(all(not(target_arch = "nvptx64"), feature = "model"))]
+pub use host::traffic::{Estimate, Requests, Traffic};
 #[cfg(not(target_arch = "nvptx64"))]
 pub use host::{
     call::{Bind, Binding, Call, DeviceLaunch, Error},
     case::Change,
-    traffic::{Estimate, Requests, Traffic},
 };
 pub use indexing::Subscript;
 pub use vector::{Vector, bf16x2, bf16x8, f16x2, f16x8, f32x2, f32x4, f64x2, i32x4, u8x4, u8x16, u32x2, u32x4};
@@ -74,32 +82,44 @@ pub mod prelude {
     #[cfg(not(target_arch = "nvptx64"))]
     pub use crate::Change;
     pub use crate::math::{self, GpuFloat};
-    pub use crate::{Atomic, DeviceCopy, Element, In, InOut, Out, Shared, pipeline, thread, warp};
+    pub use crate::{Atomic, DeviceCopy, Element, In, InOut, Out, Shared, mma, pipeline, thread, warp};
     pub use crate::{Vector, bf16x2, bf16x8, f16x2, f16x8, f32x2, f32x4, f64x2, i32x4, u8x4, u8x16, u32x2, u32x4};
-    pub use crate::{bf16, f16};
+    pub use crate::{bf16, f8e4m3, f8e5m2, f16};
     pub use warptally_macros::{budget, case, device, host, kernel, shared_array};
 }
 
 /// For generated code and for warptally's own tools. Nothing here is stable.
 #[doc(hidden)]
 pub mod __private {
-    #[cfg(target_arch = "nvptx64")]
-    pub use crate::device::entry::*;
-    pub use crate::element::{Number, common_number, number_of};
+    pub use crate::element::{Field, Number, common_number, is_any_bits, is_valid, number_of, visit_fields};
     pub use crate::handle::{Buffer, static_shared_offset};
-    pub use crate::indexing::{LocalArray, Marked, position};
+    pub use crate::indexing::{Key, Marked};
     pub use crate::instruction::Form;
     #[cfg(feature = "rust-cuda")]
     pub use crate::rust_cuda::rust_cuda_kernel;
+    #[cfg(target_arch = "nvptx64")]
+    pub use crate::{
+        __unprinted as unprinted,
+        device::arrays::{Items, Pairs},
+        device::entry::*,
+        device::unrolled::Unrolled,
+    };
     #[cfg(not(target_arch = "nvptx64"))]
     pub use {
         crate::host::case::{CaseBuilder, CaseSource, KernelWithoutCases, Snapshots, cases, kernels_without_cases},
         crate::host::case::{WARPTALLY_CASES, WARPTALLY_UNCHECKED_KERNELS},
-        crate::host::executor::{Arguments, Body, Model},
+        crate::host::executor::{Arguments, Body, HAS_MODEL, Model},
         crate::host::frame::{Frame, Function, hide, tick},
         crate::host::plan::{Describe, Plan, Refusable, entry_of, shape},
         crate::host::{checked, input},
         linkme,
         warptally_core::{CheckId, Omission},
     };
+
+    /// In scope in every marked body.
+    pub mod traits {
+        #[cfg(target_arch = "nvptx64")]
+        pub use crate::device::arrays::{OtherItems as _, OtherPairs as _};
+        pub use crate::indexing::{LocalArray as _, OtherKey as _};
+    }
 }

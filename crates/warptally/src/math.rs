@@ -125,6 +125,37 @@ floats! {
     sin(); cos(); tan(); asin(); acos(); atan(); atan2(other); sinh(); cosh(); tanh();
 }
 
+/// Gives the GPU's floats those methods as their own, as `std` does, so that they need no `use`.
+#[cfg(all(target_arch = "nvptx64", not(feature = "rust-cuda")))]
+mod inherent {
+    use super::GpuFloat;
+
+    macro_rules! methods {
+        ($($name:ident($($operand:ident: $ty:ty),*) $(-> $result:ty)?;)*) => {
+            impl f32 { $(methods!(@one $name($($operand: $ty),*) $(-> $result)?);)* }
+            impl f64 { $(methods!(@one $name($($operand: $ty),*) $(-> $result)?);)* }
+        };
+        (@one $name:ident $operands:tt) => {
+            methods!(@one $name $operands -> Self);
+        };
+        (@one $name:ident($($operand:ident: $ty:ty),*) -> $result:ty) => {
+            #[rustc_allow_incoherent_impl]
+            #[inline(always)]
+            pub fn $name(self $(, $operand: $ty)*) -> $result {
+                GpuFloat::$name(self $(, $operand)*)
+            }
+        };
+    }
+
+    methods! {
+        mul_add(a: Self, b: Self); sqrt(); floor(); ceil(); trunc(); round(); round_ties_even(); fract();
+        exp(); exp2(); exp_m1(); ln(); ln_1p(); log(base: Self); log2(); log10(); powf(exponent: Self); powi(exponent: i32);
+        cbrt(); hypot(other: Self); div_euclid(divisor: Self); rem_euclid(divisor: Self);
+        sin(); cos(); sin_cos() -> (Self, Self); tan(); asin(); acos(); atan(); atan2(other: Self);
+        sinh(); cosh(); tanh(); asinh(); acosh(); atanh();
+    }
+}
+
 macro_rules! approximations {
     ($($(#[$doc:meta])* $name:ident: $function:ident;)*) => {$(
         $(#[$doc])*

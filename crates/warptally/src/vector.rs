@@ -4,7 +4,7 @@
 
 use core::ops::{Add, Deref, DerefMut, Div, Mul, Sub};
 
-use crate::element::Number;
+use crate::element::{Field, Number, is_valid, visit_fields};
 use crate::{DeviceCopy, Element, bf16, f16};
 
 /// `N` numbers, of 2, 4, 8 or 16 bytes together, that move in one access. It dereferences to its array.
@@ -66,6 +66,23 @@ impl<T, const N: usize> DerefMut for Vector<T, N> {
     }
 }
 
+impl<T, const N: usize> IntoIterator for Vector<T, N> {
+    type Item = T;
+    type IntoIter = core::array::IntoIter<T, N>;
+
+    #[inline(always)]
+    fn into_iter(self) -> Self::IntoIter {
+        self.0.into_iter()
+    }
+}
+
+impl<T, const N: usize> From<[T; N]> for Vector<T, N> {
+    #[inline(always)]
+    fn from(numbers: [T; N]) -> Self {
+        Self(numbers)
+    }
+}
+
 macro_rules! elementwise {
     ($($operator:ident $method:ident),*) => {$(
         impl<T: Copy + $operator<Output = T>, const N: usize> $operator for Vector<T, N> {
@@ -100,4 +117,15 @@ unsafe impl<T: Element, const N: usize> Element for Vector<T, N> {
             panic!("a `Vector` in memory must have 2, 4, 8 or 16 bytes; for other sizes use rows, as in `In<[f32; 3]>`")
         }
     };
+    const IS_ANY_BITS: bool = T::IS_ANY_BITS;
+
+    #[inline(always)]
+    unsafe fn is_valid(bytes: *const u8) -> bool {
+        // SAFETY: the caller's promise.
+        unsafe { is_valid::<[T; N]>(bytes) }
+    }
+
+    fn visit_fields(name: &'static str, offset: usize, visit: &mut dyn FnMut(Field)) {
+        visit_fields::<[T; N]>(name, offset, visit);
+    }
 }

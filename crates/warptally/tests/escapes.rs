@@ -77,7 +77,7 @@ impl Echo {
 #[kernel(block = 1, grid = 1)]
 fn keep_access(#[len(1)] src: In<u32>) {
     let index = Echo.load(0);
-    ACCESS.set(Some(Box::new(move || src.load(index))));
+    ACCESS.set(Some(Box::new(move || In::load(src, index))));
 }
 
 #[test]
@@ -119,7 +119,7 @@ impl Drop for Witness {
 fn stubborn(#[len(1)] src: In<u32>) {
     let (_witness, index) = (Witness, Echo.load(0));
     assert!(thread::thread_idx_x() < 3);
-    let _ = catch_unwind(AssertUnwindSafe(|| (0..1000).map(|_| src.load(index)).sum::<u32>()));
+    let _ = catch_unwind(AssertUnwindSafe(|| (0..1000).map(|_| In::load(src, index)).sum::<u32>()));
     if thread::thread_idx_x() == 0 {
         thread::sync_threads();
     }

@@ -163,20 +163,18 @@ macro_rules! twice {
 
 #[kernel(block = 32, grid = 1)]
 fn unseen(mode: u32, #[len(1)] dst: Out<u32>) {
-    let alias = dst;
     match mode {
         0 => unmarked(dst),
         1 => unmarked_barrier(),
-        2 => (0..2).for_each(|_| marked(alias)), // closure
-        3 => twice!(marked(dst)),                // macro
+        2 => twice!(marked(dst)), // macro
         _ => [dst].into_iter().for_each(marked),
     }
 }
 
 #[test]
 fn calls_from_unmarked_code_are_refused_rather_than_miscounted() {
-    for (mode, label) in (0..).zip(["unmarked caller", "unmarked barrier", "closure", "macro"]) {
+    for (mode, label) in (0..).zip(["unmarked caller", "unmarked barrier", "macro"]) {
         check(unseen(mode, &mut [0]), FaultKind::Unsupported, label, 0, "`#[device]`");
     }
-    assert!(matches!(unseen(4, &mut [0]).run(), Err(Error::Fault(fault)) if fault.kind == FaultKind::Unsupported));
+    assert!(matches!(unseen(3, &mut [0]).run(), Err(Error::Fault(fault)) if fault.kind == FaultKind::Unsupported));
 }

@@ -3,6 +3,8 @@
 mod attributes;
 mod calls;
 mod cases;
+mod closures;
+mod elements;
 mod escapes;
 mod faults;
 mod large;

@@ -104,7 +104,7 @@ impl Stored for bf16 {
 }
 
 /// Scales each element by what `M` numbers say of its whole row.
-trait RowTransform<const M: usize>: Reduction<M> + Copy {
+pub(super) trait RowTransform<const M: usize>: Reduction<M> + Copy {
     fn summarise<const N: usize>(values: [f32; N]) -> [f32; M];
 
     /// The `shift` and `scale` for [`Self::apply`].
@@ -174,7 +174,7 @@ fn transform_vectors<T: Stored, const N: usize, R: RowTransform<M>, const M: usi
 
 /// Its summary is the maximum, and the sum of exponentials relative to that.
 #[derive(Clone, Copy)]
-struct Softmax;
+pub(super) struct Softmax;
 
 impl Reduction<2> for Softmax {
     // With −∞ for the maximum, masked elements would give ∞ − ∞.

@@ -2,4 +2,5 @@
 
 pub mod cooperation;
 pub mod flow;
+pub mod ordinary;
 pub mod types;

@@ -62,6 +62,8 @@ pub fn case(text: &Text, syntax: &Spanned<CaseSyntax>, overrides: &[(&str, i128)
         read_later: builder.read_later.clone(),
     });
     Ok(Case {
+        reference: None,
+        layouts: Vec::new(),
         after,
         name: case.name.get_ref().clone(),
         site: text.site(case.name.span()),

@@ -12,7 +12,7 @@ use super::{Rewriter, Side, bound_name, frame};
 use crate::ast::{as_name, find_name, hidden};
 
 /// The methods of a handle that touch memory, and their numbers of arguments. The first argument is the index.
-pub const METHODS: [(&str, usize); 22] = [
+pub const METHODS: [(&str, usize); 25] = [
     ("load", 1),
     ("load_unchecked", 1),
     ("load_read_only", 1),
@@ -24,6 +24,9 @@ pub const METHODS: [(&str, usize); 22] = [
     ("store_bypass_l1", 2),
     ("store_streaming", 2),
     ("copy_async", 3),
+    ("load_a_fragment", 2),
+    ("load_b_fragments", 2),
+    ("load_b_fragments_transposed", 2),
     ("atomic_load", 1),
     ("atomic_store", 2),
     ("atomic_add", 2),
@@ -106,7 +109,7 @@ impl Rewriter {
         let method = Ident::new(if context == Context::Changed { "index_part" } else { "index_read" }, span);
         // Only Rust's own indexing can leave it to the method whether the element is borrowed mutably.
         if context == Context::Receiver {
-            return Expr::Verbatim(quote_spanned!(span=> #base[::warptally::__private::position(#position)]));
+            return Expr::Verbatim(quote_spanned!(span=> #base[::warptally::__private::Key(#position).key()]));
         }
         Expr::Verbatim(quote_spanned!(span=> (*#base.#method(#marked))))
     }
@@ -169,7 +172,9 @@ impl Rewriter {
         }
         self.visit(&mut index.expr, context);
         self.visit(&mut index.index, Context::Value);
-        self.marked(&index.index, index.bracket_token.span.join())
+        let (key, span) = (&index.index, index.bracket_token.span.join());
+        let mark = self.mark(span);
+        quote_spanned!(span=> ::warptally::__private::Marked::keyed(#mark, ::warptally::__private::Key(#key).key()))
     }
 
     fn method_call(&mut self, call: &mut ExprMethodCall, context: Context) {
@@ -178,7 +183,8 @@ impl Rewriter {
         self.visit(&mut call.receiver, if may_change { Context::Receiver } else { Context::Value });
         call.args.iter_mut().for_each(|argument| self.visit(argument, Context::Value));
         if is_access {
-            let mut marked = self.marked(&call.args[0], call.method.span());
+            let (mark, index) = (self.mark(call.method.span()), &call.args[0]);
+            let mut marked = quote_spanned!(call.method.span()=> ::warptally::__private::Marked::new(#mark, #index));
             if context == Context::Dropped {
                 let adds_one = call.method == "atomic_add" && call.args[1].to_token_stream().to_string() == "1";
                 let form = if adds_one { quote!(Increment) } else { quote!(Reduce) };
@@ -188,11 +194,9 @@ impl Rewriter {
         }
     }
 
-    fn marked(&mut self, index: &Expr, span: Span) -> TokenStream {
+    fn mark(&mut self, span: Span) -> TokenStream {
         let (frame, point) = (frame(), self.point(span));
-        let mark =
-            if self.side == Side::Host { quote!(#frame.mark(#point)) } else { quote!(::warptally::__private::Mark) };
-        quote_spanned!(span=> ::warptally::__private::Marked::new(#mark, #index))
+        if self.side == Side::Host { quote!(#frame.mark(#point)) } else { quote!(::warptally::__private::Mark) }
     }
 
     fn is_in_mutable_variable(&self, place: &Expr) -> bool {

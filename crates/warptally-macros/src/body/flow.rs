@@ -7,11 +7,13 @@ use proc_macro2::{Span, TokenStream};
 use quote::quote;
 use syn::spanned::Spanned;
 use syn::visit_mut::VisitMut;
-use syn::{BinOp, Block, Expr, ExprBlock, ExprForLoop, ExprIf, ExprMatch, ExprWhile, Stmt, parse_quote};
+use syn::{
+    BinOp, Block, Expr, ExprBlock, ExprClosure, ExprForLoop, ExprIf, ExprMatch, ExprWhile, Pat, Stmt, parse_quote,
+};
 
 use super::access::Context;
 use super::{Rewriter, Side, frame};
-use crate::ast::{hidden, is};
+use crate::ast::{hidden, is, is_handle};
 
 impl Rewriter {
     /// Says whether `expr` is control flow, and so has been visited.
@@ -64,7 +66,7 @@ impl Rewriter {
                 return true;
             }
             Expr::Closure(closure) => {
-                self.fence_closure(closure);
+                self.visit_closure(closure);
                 return true;
             }
             Expr::Async(block) => {
@@ -73,6 +75,7 @@ impl Rewriter {
             }
             _ => return false,
         };
+        self.branches += 1;
         if self.side == Side::Host {
             let (frame, guard, point) = (frame(), hidden("_join"), self.point(end));
             let attrs = take_attributes(expr);
@@ -151,13 +154,40 @@ impl Rewriter {
             this.visit_block_of_branch(&mut each.body, Context::Dropped);
         });
         let Some(iterate) = self.iteration(each.for_token.span) else {
-            return copies.map(|copies| super::unroll::unrolled(each, copies, self.points.len()));
+            if copies.is_none() {
+                super::arrays::walk_in_registers(&mut each.expr);
+            }
+            return copies.map(|copies| copies.of(each, self.points.len()));
         };
+        let check = copies.map(|copies| copies.check());
         // The iterator's `next` runs between the iterations, where no point is.
-        let (frame, guard, items) = (frame(), hidden("_next"), &each.expr);
-        *each.expr = Expr::Verbatim(quote!(#frame.hidden(#items)));
-        each.body.stmts.splice(0..0, [iterate, parse_quote!(let #guard = #frame.then_hidden();)]);
+        let (frame, guard, items, point) = (frame(), hidden("_next"), &each.expr, self.points.len() as u32 - 1);
+        *each.expr = Expr::Verbatim(quote!({ #check #frame }.hidden(#point, #items)));
+        each.body.stmts.splice(0..0, [iterate, parse_quote!(let #guard = #frame.then_hidden(#point);)]);
         None
+    }
+
+    /// A closure takes its frame from the lane, so it captures no more than its author wrote.
+    fn visit_closure(&mut self, closure: &mut ExprClosure) {
+        let (start, number, branches) = (self.point(closure.or1_token.span), self.closures, self.branches);
+        self.closures = number.wrapping_add(1);
+        self.scoped(|this| {
+            for input in &mut closure.inputs {
+                let first = this.bindings.len();
+                this.visit_pat_mut(input);
+                // With no type to go by, it may be a mutable reference.
+                this.bindings[first..].iter_mut().for_each(|binding| binding.is_mutable = true);
+                this.learn(input, true, matches!(&*input, Pat::Type(typed) if is_handle(&typed.ty)));
+            }
+            this.visit(&mut closure.body, Context::Value);
+        });
+        if self.side == Side::Host {
+            let (frame, guard, body, has_branches) =
+                (frame(), hidden("_return"), &closure.body, self.branches > branches);
+            let enter = quote!(::warptally::__private::Frame::closure(&__WARPTALLY_FUNCTION, #number, #has_branches));
+            let block = block(quote!(let (#frame, #guard) = #enter; #frame.at(#start); #body));
+            *closure.body = Expr::Block(ExprBlock { attrs: Vec::new(), label: None, block });
+        }
     }
 
     pub(super) fn visit_branch(&mut self, expr: &mut Expr, context: Context) {

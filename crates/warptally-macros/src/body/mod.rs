@@ -1,9 +1,10 @@
 //! Rewrites the body of a `#[kernel]` or `#[device]` function for one side.
 //!
-//! On both sides, [`access`] gives every index its mark. For the host, [`flow`] also numbers the branches and loops in
-//! the order of evaluation, and [`unseen`] fences off the code that cannot be numbered. For the GPU there is [`unroll`].
+//! On both sides, [`access`] gives every index its mark. For the host, [`flow`] also numbers the branches, loops and
+//! closures in the order of evaluation, and [`unseen`] fences off the code that cannot be numbered. For the GPU there are [`unroll`] and [`arrays`].
 
 mod access;
+mod arrays;
 mod flow;
 mod unroll;
 mod unseen;
@@ -21,6 +22,10 @@ use crate::ast::{hidden, is_handle};
 
 pub const MISPLACED_SHARED: &str = "declare shared memory at the top level of a `#[kernel]` body, as in \
      `let tile = shared_array![f32; 256];`, and pass it to helpers";
+
+/// The standard macros whose arguments are expressions.
+const PLAIN_MACROS: [&str; 6] = ["assert", "assert_eq", "assert_ne", "panic", "unreachable", "unimplemented"];
+const PRINTING_MACROS: [&str; 4] = ["print", "println", "eprint", "eprintln"];
 
 /// As many points as a token of the model can number.
 const MAX_POINTS: usize = 1 << 14;
@@ -82,13 +87,19 @@ impl Parse for SharedShape {
 }
 
 pub fn rewrite(function: &ItemFn, side: Side) -> Result<Rewritten> {
-    let mut rewriter = Rewriter { side, points: Vec::new(), bindings: Vec::new(), error: None };
+    let mut rewriter =
+        Rewriter { side, points: Vec::new(), closures: 0, branches: 0, bindings: Vec::new(), error: None };
     rewriter.point(function.sig.ident.span());
     for input in &function.sig.inputs {
         match input {
             FnArg::Receiver(receiver) => {
                 let is_mutable = receiver.mutability.is_some();
-                rewriter.bindings.push(Binding { name: receiver.self_token.into(), is_mutable, is_handle: false });
+                rewriter.bindings.push(Binding {
+                    name: receiver.self_token.into(),
+                    is_mutable,
+                    is_handle: false,
+                    is_unset: false,
+                });
             }
             FnArg::Typed(input) => {
                 rewriter.visit_pat_mut(&mut input.pat.clone());
@@ -112,7 +123,7 @@ pub fn rewrite(function: &ItemFn, side: Side) -> Result<Rewritten> {
         0,
         syn::parse_quote!(
             #[allow(unused_imports)]
-            use ::warptally::__private::LocalArray as _;
+            use ::warptally::__private::traits::*;
         ),
     );
     Ok(Rewritten { statements: block.stmts, description })
@@ -126,6 +137,9 @@ struct Rewriter {
     side: Side,
     /// Where each numbered point is.
     points: Vec<Span>,
+    /// How many closures, and how many branches and loops, have been visited.
+    closures: u16,
+    branches: usize,
     /// The variables in scope, innermost last.
     bindings: Vec<Binding>,
     /// Only the first, as later ones often follow from it.
@@ -137,6 +151,8 @@ struct Binding {
     name: Ident,
     is_mutable: bool,
     is_handle: bool,
+    /// Whether it was declared with no value.
+    is_unset: bool,
 }
 
 impl Rewriter {
@@ -181,7 +197,9 @@ impl Rewriter {
         let declared = if let Pat::Type(typed) = &local.pat { Some(&*typed.ty) } else { None };
         let (is_mutable, is_handle) =
             (is_mutable || declared.is_some_and(is_mutable_reference), is_shared || declared.is_some_and(is_handle));
+        let first = self.bindings.len();
         self.visit_pat_mut(&mut local.pat);
+        self.bindings[first..].iter_mut().for_each(|binding| binding.is_unset = local.init.is_none());
         self.learn(&local.pat, is_mutable, is_handle);
     }
 
@@ -196,7 +214,7 @@ impl Rewriter {
             {
                 statement = Stmt::Expr(Expr::Macro(syn::ExprMacro { attrs: attrs.clone(), mac: mac.clone() }), None);
             }
-            let mut splits_block = None;
+            let (mut splits_block, closures) = (None, self.closures);
             match &mut statement {
                 Stmt::Local(local) => {
                     self.visit_local(local, rest.as_slice());
@@ -208,12 +226,15 @@ impl Rewriter {
                 Stmt::Expr(expr, _) => self.visit(expr, Context::Dropped),
                 Stmt::Macro(call) => {
                     if !self.visit_macro(&mut call.mac) && self.side == Side::Host {
-                        let frame = frame();
-                        block.stmts.push(syn::parse_quote!(#frame.hidden(());));
+                        let (frame, point) = (frame(), self.point(call.span()));
+                        block.stmts.push(syn::parse_quote!(#frame.hidden(#point, ());));
                         splits_block = Some(call.span());
                     }
                 }
             }
+            // Lanes may have called a closure more or less often.
+            let splits_block =
+                splits_block.or_else(|| (self.closures != closures && !is_last).then(|| statement.span()));
             block.stmts.push(statement);
             block.stmts.extend(splits_block.and_then(|span| self.basic_block(span)));
         }
@@ -222,13 +243,25 @@ impl Rewriter {
 
     /// Rewrites the arguments of the standard macros that take expressions, and says whether this is one of them.
     fn visit_macro(&mut self, call: &mut Macro) -> bool {
-        const PLAIN: [&str; 6] = ["assert", "assert_eq", "assert_ne", "panic", "unreachable", "unimplemented"];
         if is_named(call, "shared_array") {
             self.fail(&*call, MISPLACED_SHARED);
         }
         let parser = syn::punctuated::Punctuated::<Expr, Token![,]>::parse_terminated;
         match call.parse_body_with(parser) {
-            Ok(mut arguments) if PLAIN.iter().any(|name| is_named(call, name)) => {
+            Ok(mut arguments) if PRINTING_MACROS.iter().any(|name| is_named(call, name)) => {
+                arguments.iter_mut().for_each(|argument| self.visit(argument, Context::Value));
+                // Standard output may be carrying a report.
+                let name = if is_named(call, "print") || is_named(call, "eprint") { "eprint" } else { "eprintln" };
+                let name = Ident::new(name, call.path.span());
+                (call.path, call.tokens) = match self.side {
+                    Side::Host => (syn::parse_quote!(::std::#name), arguments.into_token_stream()),
+                    Side::Device => {
+                        (syn::parse_quote!(::warptally::__private::unprinted), arguments.into_token_stream())
+                    }
+                };
+                true
+            }
+            Ok(mut arguments) if PLAIN_MACROS.iter().any(|name| is_named(call, name)) => {
                 // The rest are the message, which is evaluated only by a lane that is about to stop the kernel.
                 let evaluated = if is_named(call, "assert") { 1 } else { 2 };
                 if let (true, 1, Some(condition)) = (is_named(call, "assert"), arguments.len(), arguments.first()) {
@@ -264,7 +297,7 @@ impl VisitMut for Rewriter {
 
     fn visit_pat_ident_mut(&mut self, pattern: &mut PatIdent) {
         let (name, is_mutable) = (pattern.ident.clone(), pattern.mutability.is_some());
-        self.bindings.push(Binding { name, is_mutable, is_handle: false });
+        self.bindings.push(Binding { name, is_mutable, is_handle: false, is_unset: false });
         visit_mut::visit_pat_ident_mut(self, pattern);
     }
 

@@ -1,31 +1,84 @@
 //! `#[unroll]` on a `for` loop. Rust cannot pass such a hint to LLVM, so the macro copies the body itself.
 
-use proc_macro2::Span;
+use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote};
+use syn::visit::{self, Visit};
 use syn::visit_mut::{self, VisitMut};
-use syn::{Expr, ExprBlock, ExprForLoop, Lifetime, LitInt, Meta, RangeLimits};
+use syn::{Expr, ExprBlock, ExprForLoop, ExprRange, Ident, Lifetime, LitInt, Meta, RangeLimits};
 
-use super::Rewriter;
 use super::flow::block;
-use crate::ast::{hidden, is};
+use super::{PLAIN_MACROS, PRINTING_MACROS, Rewriter, is_named};
+use crate::ast::{find_name, hidden, is};
 
 const MAX_COPIES: usize = 256;
 
 impl Rewriter {
-    /// Removes the loop's `#[unroll]`, and gives the number of copies that it asks for.
-    pub(super) fn take_unroll(&mut self, each: &mut ExprForLoop) -> Option<usize> {
+    /// Removes the loop's `#[unroll]`, and gives the copies that it asks for.
+    pub(super) fn take_unroll(&mut self, each: &mut ExprForLoop) -> Option<Copies> {
         let attribute = each.attrs.extract_if(.., |attribute| is(attribute, "unroll")).last()?;
         let copies = match &attribute.meta {
             Meta::Path(_) => literal_trip_count(&each.expr),
             _ => attribute.parse_args::<LitInt>().and_then(|count| count.base10_parse()).ok(),
         };
-        let copies = copies.filter(|copies| (1..=MAX_COPIES).contains(copies));
+        let constant = || self.constant_trip_count(each).filter(|_| matches!(attribute.meta, Meta::Path(_)));
+        let copies = match copies {
+            Some(copies) => (1..=MAX_COPIES).contains(&copies).then_some(Copies::Literal(copies)),
+            None => constant().map(Copies::Constant),
+        };
         if copies.is_none() {
             let message =
                 format!("say how many copies of the body to make, from 1 to {MAX_COPIES}, as in `#[unroll(8)]`");
             self.fail(&attribute, &message);
         }
         copies
+    }
+
+    /// Of a range that names no variable. The body becomes a closure, so it must not jump.
+    fn constant_trip_count(&self, each: &ExprForLoop) -> Option<TokenStream> {
+        let Expr::Range(ExprRange { start: Some(start), end: Some(end), limits, .. }) = &*each.expr else {
+            return None;
+        };
+        let is_constant = find_name(each.expr.to_token_stream(), &|name| self.binding(name).is_some()).is_none();
+        let is_unset = |name: &Ident| self.binding(name).is_some_and(|binding| binding.is_unset);
+        let mut escapes = Escapes { is_found: false, is_outermost: true };
+        escapes.visit_block(&each.body);
+        let fits_closure = !escapes.is_found && find_name(each.body.to_token_stream(), &is_unset).is_none();
+        let last = i128::from(matches!(limits, RangeLimits::Closed(_)));
+        (is_constant && fits_closure).then(|| quote!(((#end) as i128 - (#start) as i128 + #last)))
+    }
+}
+
+pub enum Copies {
+    Literal(usize),
+    /// An expression that only the compiler can evaluate.
+    Constant(TokenStream),
+}
+
+impl Copies {
+    /// For the host, so that a count which is not constant is an error there too.
+    pub fn check(&self) -> TokenStream {
+        match self {
+            Self::Literal(_) => quote!(),
+            Self::Constant(count) => quote!(#[allow(clippy::unnecessary_cast)] let _ = const { #count };),
+        }
+    }
+
+    /// `id` tells its labels from those of the loops around it.
+    pub fn of(&self, each: &ExprForLoop, id: usize) -> Expr {
+        let tokens = match self {
+            &Self::Literal(copies) => repeated(each, copies, id),
+            Self::Constant(count) => {
+                let (ExprForLoop { pat, expr, body, .. }, copies) = (each, hidden("copies"));
+                let bits = (0..=MAX_COPIES.ilog2()).map(|bit| 1_usize << bit);
+                let runs = bits.map(|bit| quote!(if const { #count as usize & #bit != 0 } { #copies.run::<#bit>() }));
+                quote! {
+                    let mut #copies = ::warptally::__private::Unrolled::new(#expr, #[inline(always)] |#pat| #body);
+                    #(#runs)*
+                    #copies.finish()
+                }
+            }
+        };
+        Expr::Block(ExprBlock { attrs: each.attrs.clone(), label: None, block: block(tokens) })
     }
 }
 
@@ -42,9 +95,7 @@ fn literal_trip_count(items: &Expr) -> Option<usize> {
 }
 
 /// A loop over `copies` copies of the body. Where the trip count is a constant no larger, LLVM folds the loop away.
-///
-/// `id` tells its labels from those of the loops around it.
-pub fn unrolled(each: &ExprForLoop, copies: usize, id: usize) -> Expr {
+fn repeated(each: &ExprForLoop, copies: usize, id: usize) -> TokenStream {
     let label = |name: &str| Lifetime::new(&format!("'{name}_{id}"), Span::mixed_site());
     let own = each.label.as_ref().map(|label| label.name.clone());
     let exit = own.clone().unwrap_or_else(|| label("unrolled"));
@@ -59,12 +110,11 @@ pub fn unrolled(each: &ExprForLoop, copies: usize, id: usize) -> Expr {
         }
     };
     let copies = std::iter::repeat_n(&copy, copies);
-    let tokens = quote! {
+    quote! {
         match ::core::iter::IntoIterator::into_iter(#items) {
             mut #iterator => #exit: loop { #(#copies)* }
         }
-    };
-    Expr::Block(ExprBlock { attrs: each.attrs.clone(), label: None, block: block(tokens) })
+    }
 }
 
 /// Points the `break`s and `continue`s of one loop at labels.
@@ -104,4 +154,39 @@ impl VisitMut for Jumps {
     }
 
     fn visit_item_mut(&mut self, _: &mut syn::Item) {}
+}
+
+/// Looks for jumps that would leave a closure around a loop's body.
+struct Escapes {
+    is_found: bool,
+    /// Whether a plain `break` or `continue` is that of the loop itself.
+    is_outermost: bool,
+}
+
+impl Visit<'_> for Escapes {
+    fn visit_expr(&mut self, expr: &Expr) {
+        match expr {
+            Expr::Return(_) | Expr::Try(_) => self.is_found = true,
+            Expr::Break(syn::ExprBreak { label, .. }) | Expr::Continue(syn::ExprContinue { label, .. }) => {
+                self.is_found |= label.is_some() || self.is_outermost;
+                visit::visit_expr(self, expr);
+            }
+            Expr::Loop(_) | Expr::While(_) | Expr::ForLoop(_) => {
+                let outer = std::mem::take(&mut self.is_outermost);
+                visit::visit_expr(self, expr);
+                self.is_outermost = outer;
+            }
+            Expr::Closure(_) => {}
+            _ => visit::visit_expr(self, expr),
+        }
+    }
+
+    /// Any other may hide a jump.
+    fn visit_macro(&mut self, call: &syn::Macro) {
+        let is_jump = |name: &Ident| ["return", "break", "continue"].iter().any(|jump| name == jump);
+        let is_plain = PLAIN_MACROS.iter().chain(&PRINTING_MACROS).any(|name| is_named(call, name));
+        self.is_found |= !is_plain || find_name(call.tokens.clone(), &is_jump).is_some();
+    }
+
+    fn visit_item(&mut self, _: &syn::Item) {}
 }

@@ -1,15 +1,13 @@
-//! Closures and nested functions. Code that the macro cannot see decides how often they run, so they must not touch
-//! memory or synchronise.
+//! Nested functions with no `#[device]`. They must not touch memory or synchronise.
 //!
 //! An access in one fails to compile, because nothing marks it. This module refuses what else it can recognise, and
 //! leaves a guard with which the model refuses the rest.
 
-use quote::{quote, quote_spanned};
+use quote::quote_spanned;
 use syn::spanned::Spanned;
 use syn::visit_mut::{self, VisitMut};
-use syn::{Block, Expr, ExprBlock, ExprClosure, Item, ItemFn, PatIdent, parse_quote};
+use syn::{Block, Expr, Item, ItemFn, PatIdent, parse_quote};
 
-use super::flow::block;
 use super::{Rewriter, Side};
 use crate::ast::{as_name, hidden, is};
 
@@ -28,15 +26,6 @@ const SYNCHRONISING: [&str; 11] = [
 ];
 
 impl Rewriter {
-    pub(super) fn fence_closure(&mut self, closure: &mut ExprClosure) {
-        self.scoped(|this| visit_mut::visit_expr_closure_mut(&mut Unseen(this), closure));
-        if self.side == Side::Host {
-            let (guard, body) = (hidden("_hidden"), &closure.body);
-            let block = block(quote!(let #guard = ::warptally::__private::hide(); #body));
-            *closure.body = Expr::Block(ExprBlock { attrs: Vec::new(), label: None, block });
-        }
-    }
-
     pub(super) fn fence_function(&mut self, function: &mut ItemFn) {
         if function.sig.constness.is_some() || function.attrs.iter().any(|attribute| is(attribute, "device")) {
             return;
@@ -64,7 +53,7 @@ impl Unseen<'_> {
 
 impl VisitMut for Unseen<'_> {
     fn visit_expr_mut(&mut self, expr: &mut Expr) {
-        const INSTEAD: &str = "write a loop in place of a closure, and give a function `#[device]`";
+        const INSTEAD: &str = "give the function `#[device]`";
         match expr {
             Expr::Call(call) => {
                 if let Expr::Path(function) = &*call.func

@@ -4,7 +4,7 @@ use proc_macro2::TokenStream;
 use quote::{ToTokens, quote, quote_spanned};
 use syn::spanned::Spanned;
 use syn::visit_mut::{self, VisitMut};
-use syn::{BinOp, Expr, ExprMethodCall, Ident, Lit, UnOp};
+use syn::{BinOp, Expr, ExprMethodCall, Ident, Lit, LitInt, UnOp, parse_quote_spanned};
 
 use crate::ast::{Shape, hidden};
 
@@ -114,6 +114,52 @@ fn is_place(expr: &Expr) -> bool {
 /// Parentheses around an argument would draw a warning.
 fn bare(expr: &Expr) -> &Expr {
     if let Expr::Paren(inner) = expr { bare(&inner.expr) } else { expr }
+}
+
+/// A checked length whose overflow says what to do.
+pub fn narrow(len: &Expr) -> TokenStream {
+    let value = checked(len);
+    quote_spanned!(len.span()=> ::warptally::__private::checked::narrow(|| ::core::result::Result::Ok(#value))?)
+}
+
+/// A checked length, with its outermost arithmetic done in `i128`.
+pub fn wide(len: &Expr) -> TokenStream {
+    checked(&widened(len).unwrap_or_else(|| len.clone())).into_token_stream()
+}
+
+/// `None` unless it has an operator that only numbers can have in an attribute.
+fn widened(expr: &Expr) -> Option<Expr> {
+    let term = |expr: &Expr| {
+        widened(expr).unwrap_or_else(|| match bare(expr) {
+            Expr::Lit(syn::ExprLit { lit: Lit::Int(integer), .. }) => Expr::Verbatim(
+                LitInt::new(&format!("{}i128", integer.base10_digits()), integer.span()).into_token_stream(),
+            ),
+            term => parse_quote_spanned!(term.span()=> ::warptally::__private::checked::wide(#term)?),
+        })
+    };
+    let joined = |left: Expr, op, right| {
+        let (left, right) = (Box::new(left), Box::new(right));
+        Expr::Binary(syn::ExprBinary { attrs: Vec::new(), left, op, right })
+    };
+    match bare(expr) {
+        Expr::Binary(syn::ExprBinary { left, op, right, .. }) => match op {
+            BinOp::Add(_) | BinOp::Sub(_) | BinOp::Mul(_) | BinOp::Shl(_) => Some(joined(term(left), *op, term(right))),
+            BinOp::Div(_) | BinOp::Rem(_) => {
+                let quotient = joined(widened(left)?, *op, term(right));
+                Some(Expr::Paren(syn::ExprParen {
+                    attrs: Vec::new(),
+                    paren_token: Default::default(),
+                    expr: quotient.into(),
+                }))
+            }
+            _ => None,
+        },
+        Expr::MethodCall(call) if call.method == "div_ceil" && call.args.len() == 1 => {
+            let [dividend, divisor] = [widened(&call.receiver)?, term(&call.args[0])].map(|it| checked(&it));
+            Some(Expr::Verbatim(quote!(::warptally::__private::checked::div_ceil(#dividend, #divisor)?)))
+        }
+        _ => None,
+    }
 }
 
 /// `expr` as an `f64`, with its outermost arithmetic done in `f64` too.

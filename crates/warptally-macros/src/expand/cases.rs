@@ -54,7 +54,7 @@ pub fn register(parts: &Parts) -> TokenStream {
 
                 #[::warptally::__private::linkme::distributed_slice(::warptally::__private::WARPTALLY_CASES)]
                 #[linkme(crate = ::warptally::__private::linkme)]
-                static __WARPTALLY_CASE: ::warptally::__private::CaseSource = ::warptally::__private::CaseSource {
+                static __WARPTALLY_CASE: ::core::option::Option<::warptally::__private::CaseSource> = ::warptally::__private::CaseSource {
                     name: #name,
                     entry: #entry,
                     file: #file,
@@ -64,7 +64,8 @@ pub fn register(parts: &Parts) -> TokenStream {
                     omission: #omission,
                     after: #after,
                     build: __warptally_case,
-                };
+                }
+                .if_modelled();
             };
         }
     };
@@ -100,7 +101,10 @@ fn build(parts: &Parts, case: &Case) -> TokenStream {
         if let Some(name) = case.after.as_ref().and_then(|_| earlier_buffer(value)) {
             return Some(quote!(#builder.share(#index, #name);));
         }
-        let (ty, input) = (&kernel.globals().nth(*index)?.ty, input(value));
+        let (Param { ty, is_optional, .. }, input) = (kernel.globals().nth(*index)?, input(value));
+        if *is_optional && as_name(value).is_some_and(|name| name == "None") {
+            return Some(quote!(#builder.omit(#index);));
+        }
         Some(quote!(#builder.input::<#ty>(#index, #input)?;))
     });
     let budgets = kernel.budgets.iter().map(|Budget { quantity, limit }| {
@@ -112,6 +116,7 @@ fn build(parts: &Parts, case: &Case) -> TokenStream {
         |(check, line)| quote!(#builder.allow_line(::warptally::__private::CheckId::#check, ::core::file!(), #line);),
     );
     let (host, allow, results) = (&case.host, &case.allow, results(kernel, case));
+    let reference = case.reference.as_ref().map(|function| reference(kernel, function));
     quote! {
         #(#values)*
         __warptally_plan #turbofish(#builder.plan(#asked_grid, #asked_block)?, #(#names),*)?;
@@ -124,6 +129,7 @@ fn build(parts: &Parts, case: &Case) -> TokenStream {
         #(#allowed_lines)*
         #(#budgets)*
         #results
+        #reference
     }
 }
 
@@ -161,11 +167,32 @@ fn results(kernel: &Kernel, case: &Case) -> TokenStream {
         return quote!(#builder.unchecked(););
     }
     let (snapshots, mut buffers) = (hidden("snapshots"), 0_usize..);
-    let arguments = kernel.params.iter().filter_map(|Param { name, ty, kind }| match kind {
+    let arguments = kernel.params.iter().filter_map(|Param { name, ty, kind, .. }| match kind {
         ParamKind::Value => Some(quote!(#name)),
         ParamKind::Global { .. } => buffers.next().map(|index| quote!(#snapshots.of::<#ty>(#index).view())),
         ParamKind::Shared { .. } => None,
     });
     let call = quote_spanned!(check.span()=> (#check)(#(#arguments),*));
     quote!(#builder.check(::std::boxed::Box::new(move |#snapshots| #call));)
+}
+
+/// The reference runs on copies of the buffers.
+fn reference(kernel: &Kernel, function: &Expr) -> TokenStream {
+    let (builder, snapshots, types) = (builder(), hidden("snapshots"), kernel.globals().map(|param| &param.ty));
+    let (numbers, copies): (Vec<_>, Vec<_>) =
+        (0..kernel.globals().count()).map(|index| (index, hidden(&format!("copy_{index}")))).unzip();
+    let mut lent = copies.iter();
+    let arguments = kernel.params.iter().filter_map(|Param { name, kind, .. }| match kind {
+        ParamKind::Value => Some(quote!(#name)),
+        ParamKind::Global { .. } => lent.next().map(|copy| quote!(#copy.lend())),
+        ParamKind::Shared { .. } => None,
+    });
+    let call = quote_spanned!(function.span()=> let () = (#function)(#(#arguments),*););
+    quote! {
+        #builder.reference(::std::boxed::Box::new(move |#snapshots| {
+            #(let mut #copies = #snapshots.copy::<#types>(#numbers);)*
+            #call
+            ::std::vec![#(#copies.written()),*]
+        }));
+    }
 }

@@ -62,7 +62,7 @@ fn entry(parts: &Parts, name: &str, generic_items: TokenStream) -> TokenStream {
 
 /// The entry point's parameters for one of the kernel's, and the argument that they make.
 fn parameter(param: &Param, kernel: &Kernel) -> (TokenStream, TokenStream) {
-    let Param { name, ty, kind } = param;
+    let Param { name, ty, kind, is_optional } = param;
     let given = format_ident!("__{}_len", name.unraw());
     let len = match param.len() {
         Some(len) if is_simple(len, kernel) => quote!(::warptally::__private::declared_len(#len)),
@@ -71,6 +71,10 @@ fn parameter(param: &Param, kernel: &Kernel) -> (TokenStream, TokenStream) {
     let start = format_ident!("__{}_start", name.unraw());
     match kind {
         ParamKind::Value => (quote!(#name: #ty), quote!(#name)),
+        ParamKind::Global { .. } if *is_optional => (
+            quote!(#start: *mut u8, #given: u64),
+            quote!(::warptally::__private::optional::<#ty>(#start, #len, #given)),
+        ),
         ParamKind::Global { .. } => {
             (quote!(#start: *mut u8, #given: u64), quote!(::warptally::__private::global::<#ty>(#start, #len)))
         }
@@ -81,7 +85,7 @@ fn parameter(param: &Param, kernel: &Kernel) -> (TokenStream, TokenStream) {
 }
 
 /// Whether a length is cheap to work out on the GPU, and uses nothing that only the host has.
-fn is_simple(len: &Expr, kernel: &Kernel) -> bool {
+pub fn is_simple(len: &Expr, kernel: &Kernel) -> bool {
     match len {
         Expr::Lit(_) => true,
         Expr::Paren(inner) => is_simple(&inner.expr, kernel),

@@ -6,7 +6,7 @@ use syn::ext::IdentExt;
 use syn::spanned::Spanned;
 use syn::{Item, Stmt, parse_quote};
 
-use super::{Parts, allow_rewriting, arithmetic, cases};
+use super::{Parts, allow_rewriting, arithmetic, cases, device, docs};
 use crate::ast::{Param, ParamKind, Shape, hidden};
 use crate::body::{Rewritten, frame, shared_variable};
 
@@ -19,17 +19,18 @@ pub fn kernel(parts: &Parts, body: Rewritten) -> TokenStream {
     let mut generics = parts.generics().clone();
     generics.params.insert(0, parse_quote!('call));
     let (parameters, _, bounds) = generics.split_for_impl();
-    let inputs = kernel.params.iter().filter_map(|Param { name, ty, kind }| match kind {
-        ParamKind::Value => Some(quote!(#name: #ty)),
-        ParamKind::Global { .. } => Some(quote!(#name: impl ::warptally::Bind<'call, #ty>)),
-        ParamKind::Shared { .. } => None,
+    let inputs = kernel.params.iter().filter_map(|param| match (&param.kind, &param.name, param.declared()) {
+        (ParamKind::Value, name, ty) => Some(quote!(#name: #ty)),
+        (ParamKind::Global { .. }, name, ty) => Some(quote!(#name: impl ::warptally::Bind<'call, #ty>)),
+        (ParamKind::Shared { .. }, ..) => None,
     });
     let (values, globals) = (kernel.values().map(|param| &param.name), kernel.globals().map(|param| &param.name));
     let (body, model, plan, cases) = (self::body(parts, body), model(parts), plan(parts), cases::register(parts));
-    let (text, entry) = (name.unraw().to_string(), entry(parts));
+    let (text, entry, launch) = (name.unraw().to_string(), entry(parts), docs::launch(kernel));
     let [plan_variable, describe, bindings] = ["plan", "describe", "bindings"].map(hidden);
     quote! {
         #(#attrs)*
+        #[doc = #launch]
         #[allow(dead_code, clippy::too_many_arguments)]
         #visibility fn #name #parameters(#(#inputs),*) -> ::warptally::Call<'call> #bounds {
             #body
@@ -79,9 +80,13 @@ fn model(parts: &Parts) -> TokenStream {
     let (kernel, turbofish, arguments) = (parts.kernel, parts.turbofish(), hidden("arguments"));
     let (parameters, _, bounds) = parts.generics().split_for_impl();
     let names: Vec<_> = kernel.params.iter().map(|param| &param.name).collect();
-    let decoded = kernel.params.iter().map(|Param { name, ty, kind }| {
-        let text = name.unraw().to_string();
-        let decode = if let ParamKind::Value = kind { quote!(value()) } else { quote!(buffer(&#text)) };
+    let decoded = kernel.params.iter().map(|param @ Param { name, kind, .. }| {
+        let (text, ty) = (name.unraw().to_string(), param.declared());
+        let decode = match kind {
+            ParamKind::Value => quote!(value()),
+            _ if param.is_optional => quote!(optional_buffer(&#text)),
+            _ => quote!(buffer(&#text)),
+        };
         quote!(let #name: #ty = unsafe { #arguments.#decode };)
     });
     let globals = kernel.globals().map(|param| &param.ty);
@@ -110,7 +115,11 @@ fn model(parts: &Parts) -> TokenStream {
         const fn __warptally_model #parameters() -> ::warptally::__private::Model #bounds {
             #(#local_items)*
             ::warptally::__private::Model {
-                bind: __warptally_bind #turbofish,
+                bind: if const { ::warptally::__private::HAS_MODEL } {
+                    ::core::option::Option::Some(__warptally_bind #turbofish)
+                } else {
+                    ::core::option::Option::None
+                },
                 static_shared: const {
                     let #bytes = ::warptally::__private::static_shared_offset(&[#(#sizes),*]);
                     #check_size;
@@ -135,14 +144,15 @@ fn plan(parts: &Parts) -> TokenStream {
         Some(shape) => quote!(#plan.fixed_block(#shape)?),
         None => quote!(#plan.block(#own_block)?),
     };
-    let params = kernel.params.iter().map(|Param { name, ty, kind }| {
+    let params = kernel.params.iter().map(|Param { name, ty, kind, .. }| {
         let (text, span) = (name.unraw().to_string(), ty.span());
         let (method, len, refusal) = match kind {
             ParamKind::Value => return quote_spanned!(span=> #plan.value::<#ty>(#text, &#name);),
             ParamKind::Global { len } => (quote_spanned!(span=> global), len, quote!()),
             ParamKind::Shared { len } => (quote_spanned!(span=> shared), len, quote!(?)),
         };
-        let value = arithmetic::checked(len);
+        // The GPU works a simple length out again, in the type that it is written in.
+        let value = if device::is_simple(len, kernel) { arithmetic::narrow(len) } else { arithmetic::wide(len) };
         let len = quote_spanned!(len.span()=> ::warptally::__private::Plan::len(#text, #value)?);
         quote!(#plan.#method::<#ty>(#text, #len) #refusal;)
     });

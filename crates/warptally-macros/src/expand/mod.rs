@@ -3,6 +3,7 @@
 mod arithmetic;
 mod cases;
 mod device;
+mod docs;
 mod host;
 
 use proc_macro2::TokenStream;
@@ -82,7 +83,7 @@ impl Parts<'_> {
     /// One case for each entry point.
     fn instances(&self) -> Vec<&Case> {
         let mut instances: Vec<&Case> = Vec::new();
-        for case in &self.kernel.cases {
+        for case in self.kernel.cases.iter().chain(&self.kernel.instances) {
             if instances.iter().all(|other| self.entry_name(other) != self.entry_name(case)) {
                 instances.push(case);
             }

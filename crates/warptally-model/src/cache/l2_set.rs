@@ -129,8 +129,7 @@ impl Set {
     /// The same if too many are dirty or overdue, after a store.
     #[inline]
     pub fn excess_dirty(&self) -> Option<usize> {
-        self.excess(self.dirty & !self.last, self.limits.dirty_lines)
-            .or_else(|| self.excess(self.overdue, MAX_OVERDUE))
+        self.excess(self.dirty & !self.last, self.limits.dirty_lines).or_else(|| self.excess(self.overdue, MAX_OVERDUE))
     }
 
     /// The same if no more may become dirty. Even a read then cleans one.

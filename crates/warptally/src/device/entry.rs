@@ -26,6 +26,28 @@ pub unsafe fn global<B: Buffer>(pointer: *mut u8, len: u64) -> B {
     unsafe { B::new(Place::global(pointer), len) }
 }
 
+/// A `given` length of `u64::MAX` stands for `None`.
+///
+/// # Safety
+/// Otherwise as for [`global`].
+#[inline(always)]
+pub unsafe fn optional<B: Buffer>(pointer: *mut u8, len: u64, given: u64) -> Option<B> {
+    // SAFETY: the caller's promise.
+    (given != u64::MAX).then(|| unsafe { global(pointer, len) })
+}
+
+/// `println!` and its kin: only the source model prints.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __unprinted {
+    () => {
+        ()
+    };
+    ($($argument:tt)*) => {{
+        let _ = ::core::format_args!($($argument)*);
+    }};
+}
+
 /// # Safety
 /// The launch's dynamic shared memory has `len` items at `offset`, which is a multiple of 16.
 #[inline(always)]

@@ -90,10 +90,12 @@ pub mod single {
     use core::f32::consts::{LN_2, LOG2_E};
 
     pub use libm::{
-        acosf as acos, asinf as asin, atan2f as atan2, atanf as atan, cbrtf as cbrt, cosf as cos, coshf as cosh,
-        expm1f as exp_m1, hypotf as hypot, log1pf as ln_1p, log2f as log2, log10f as log10, logf as ln, powf,
-        sinf as sin, sinhf as sinh, tanf as tan, tanhf as tanh,
+        acosf as acos, asinf as asin, atan2f as atan2, atanf as atan, cbrtf as cbrt, coshf as cosh, expm1f as exp_m1,
+        hypotf as hypot, log1pf as ln_1p, log2f as log2, log10f as log10, logf as ln, powf, sinhf as sinh,
+        tanhf as tanh,
     };
+
+    pub use crate::trigonometry::{cos, sin, tan};
 
     exact!(f32);
 

@@ -14,7 +14,7 @@ use crate::instruction::{AtomicOp, Form, Hint, Space, Update};
 pub struct Place {
     pointer: *mut u8,
     global: u64,
-    shared: u32,
+    pub(super) shared: u32,
 }
 
 impl Place {

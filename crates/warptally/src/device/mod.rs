@@ -2,13 +2,17 @@
 //!
 //! Barriers and collectives are intrinsics, never `asm!`: LLVM takes `asm!` for something that it may duplicate.
 
+pub mod arrays;
 pub mod entry;
 mod math;
+mod matrix;
 mod memory;
+pub mod unrolled;
 
 use core::arch::{asm, nvptx};
 
 pub use self::math::*;
+pub use self::matrix::*;
 pub use self::memory::*;
 use crate::instruction::{Register, Scope, Shuffle};
 #[cfg(feature = "rust-cuda")]
@@ -46,6 +50,11 @@ fn trap() -> ! {
 
 #[inline(always)]
 pub fn out_of_bounds(_: Mark, _: Place, _what: &str, _index: u64, _len: u64) -> ! {
+    trap()
+}
+
+#[inline(always)]
+pub fn invalid_value(_: Mark, _: Place, _of: &str) -> ! {
     trap()
 }
 

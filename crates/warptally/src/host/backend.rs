@@ -9,6 +9,7 @@ use super::collective::{Collective, Request};
 use super::frame::{site_of, visible_place};
 use super::lane::{Block, Lane, WorkerId};
 use super::log::{Event, Token};
+use super::matrix::Operands;
 use super::unwind::stop;
 use crate::element::Number;
 use crate::instruction::{Approximation, AtomicOp, Form, Hint, Register, Scope, Shuffle, Space, Update};
@@ -158,6 +159,12 @@ pub fn out_of_bounds(mark: Mark, start: Place, what: &'static str, index: u64, l
 }
 
 #[cold]
+pub fn invalid_value(mark: Mark, place: Place, of: &str) -> ! {
+    let detail = format!("the bits loaded from `{}` are no value of `{of}`", place.name);
+    stop(FaultKind::Trap, Lane::current().function.get().site(mark.token.point()), detail)
+}
+
+#[cold]
 #[track_caller]
 pub fn bad_slice(place: Place, start: u64, count: u64, len: u64) -> ! {
     let (name, start, count) = (place.name, start as i64, count as i64);
@@ -233,8 +240,7 @@ pub fn wait_for_copies<const PENDING: u32>() {
 #[inline(always)]
 fn record_anywhere(event: Event, payload: u64) {
     let lane = Lane::current();
-    let place = Some(lane.place.get()).filter(|&place| place != Token::HIDDEN);
-    lane.record(place.unwrap_or(Token::start_of_depth(0)).with(event), payload);
+    lane.record(lane.place.get().unhidden().with(event), payload);
 }
 
 /// A read and then a write are enough: lanes take turns, and blocks that share atomics run one after another.
@@ -356,6 +362,38 @@ pub fn shuffle(mode: Shuffle, mask: u32, bits: u64, _size: usize, operand: u32, 
     };
     let source = source.filter(|&source| source < first + width).unwrap_or(lane);
     collective(Collective::Shuffle { source: source as u8 }, mask, bits)
+}
+
+/// `ldmatrix` of four matrices: each lane names one row of 16 bytes.
+///
+/// # Safety
+/// `row` has 16 bytes of shared memory, aligned to that.
+#[inline(always)]
+#[track_caller]
+pub unsafe fn load_matrices(mark: Mark, row: Place, is_transposed: bool) -> [u32; 4] {
+    mark.record(Space::Shared, Kind::Load, (Policy::Matrix, L1Hint::Normal), 16, row);
+    let (lane, mut operands) = (Lane::current(), Operands::default());
+    // SAFETY: as in `load`.
+    unsafe { row.read(Space::Shared, 16, operands.a.as_mut_ptr().cast()) };
+    lane.operands.set(operands);
+    collective(Collective::Matrices { is_transposed }, u32::MAX, 0);
+    lane.operands.get().a
+}
+
+/// `mma.sync` of shape m16n8k16.
+#[inline(always)]
+#[track_caller]
+pub fn multiply_matrices(number: Number, a: [u32; 4], b: [u32; 2], c: [f32; 4]) -> [f32; 4] {
+    let lane = Lane::current();
+    lane.operands.set(Operands { a, b, c });
+    collective(Collective::Product { is_bf16: number == Number::BrainFloat }, u32::MAX, 0);
+    lane.operands.get().c
+}
+
+#[inline]
+pub fn pack_pair(number: Number, low: f32, high: f32) -> u32 {
+    let narrow = if number == Number::BrainFloat { f32_to_bf16 } else { f32_to_f16 };
+    u32::from(narrow(low)) | u32::from(narrow(high)) << 16
 }
 
 /// The function itself, with subnormal numbers flushed as the instruction flushes them.

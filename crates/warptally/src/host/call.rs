@@ -2,13 +2,10 @@
 
 use std::marker::PhantomData;
 
-use warptally_core::{BlockTrace, Buffer, CacheState, Dim3, Executor, Fault, Fill, Launch, Memory};
-use warptally_model::{Options, Profile};
+use warptally_core::{Buffer, CacheState, Dim3, Fault};
 
-use super::executor::{Model, SourceExecutor};
+use super::executor::Model;
 use super::plan::{Describe, Plan, Refusable};
-use super::traffic::Traffic;
-use super::unwind;
 use crate::access::{Atomics, InputOutput, Output};
 use crate::element::bytes_of;
 use crate::{Handle, In};
@@ -32,26 +29,27 @@ pub enum Error {
 pub struct Call<'a> {
     kernel: &'static str,
     entry: Option<&'static str>,
-    model: Model,
+    pub(super) model: Model,
     describe: Describe<'a>,
-    bindings: Vec<Binding<'a>>,
+    pub(super) bindings: Vec<Binding<'a>>,
     grid: Option<Dim3>,
     block: Option<Dim3>,
-    cache: CacheState,
+    pub(super) cache: CacheState,
 }
 
 /// The memory that a call gives one buffer parameter.
 pub struct Binding<'a> {
-    memory: Bound,
-    bytes: usize,
+    pub(super) memory: Bound,
+    pub(super) bytes: usize,
     borrow: PhantomData<&'a mut ()>,
 }
 
 #[derive(Clone, Copy)]
-enum Bound {
+pub(super) enum Bound {
     Read(*const u8),
     Write(*mut u8),
     Device(u64),
+    Absent,
 }
 
 /// Memory that can be passed for a parameter of type `H`.
@@ -83,6 +81,12 @@ macro_rules! writable {
 
 writable!(Output InputOutput Atomics);
 
+impl<'a, H, B: Bind<'a, H>> Bind<'a, Option<H>> for Option<B> {
+    fn bind(self) -> Binding<'a> {
+        self.map_or(Binding { memory: Bound::Absent, bytes: 0, borrow: PhantomData }, B::bind)
+    }
+}
+
 impl Binding<'_> {
     /// For a launcher's own implementations of [`Bind`].
     ///
@@ -99,6 +103,7 @@ impl Binding<'_> {
 pub struct DeviceLaunch {
     /// The entry point's name in the PTX.
     pub entry: &'static str,
+    /// It has no blocks for an empty batch, which must not reach the driver.
     pub grid: Dim3,
     pub block: Dim3,
     pub dynamic_shared_bytes: u32,
@@ -135,35 +140,6 @@ impl<'a> Call<'a> {
         Self { cache, ..self }
     }
 
-    /// Runs every block on the CPU and writes the outputs. After an error they are as they were.
-    pub fn run(self) -> Result<(), Error> {
-        let launch = self.host_launch()?;
-        let mut memory = Memory::new(&launch.buffers);
-        let executor = SourceExecutor::new(self.model, &launch, &memory);
-        let (mut worker, mut trace) = (executor.worker(), BlockTrace::default());
-        for block in 0..launch.grid.count() {
-            worker.run_block(launch.grid.position(block), &mut trace)?;
-        }
-        drop(worker);
-        for (binding, bytes) in self.bindings.iter().zip(memory.all()) {
-            if let Bound::Write(start) = binding.memory {
-                // SAFETY: the call borrows these bytes mutably, `plan` checked their number, and any bits are items.
-                unsafe { start.copy_from_nonoverlapping(bytes.as_ptr(), binding.bytes) };
-            }
-        }
-        Ok(())
-    }
-
-    /// Models the launch's memory traffic on a GPU such as `"h100"`. The outputs are left as they are.
-    pub fn predict(&self, gpu: &str) -> Result<Traffic, Error> {
-        let unknown = || Error::UnknownGpu { name: gpu.to_owned(), known: Profile::builtin_names().join(", ") };
-        let (profile, launch) = (Profile::builtin(gpu).ok_or_else(unknown)?, self.host_launch()?);
-        let memory = Memory::new(&launch.buffers);
-        let executor = SourceExecutor::new(self.model, &launch, &memory);
-        let options = Options { exact: true, ..Options::default() };
-        Ok(Traffic::of(&warptally_model::predict(&executor, &launch, &profile, &options)?))
-    }
-
     /// For launchers: checks the lengths, alignments and shape of a call whose buffers are all [`Binding::device`].
     ///
     /// It neither unwinds nor installs a panic hook, so it works under `panic = "abort"`.
@@ -171,56 +147,59 @@ impl<'a> Call<'a> {
     /// # Panics
     /// If the kernel's own attributes do, as in a function that they call. [`Call::run`] makes that an error.
     pub fn device_launch(&self) -> Result<DeviceLaunch, Error> {
-        let Plan { launch, items, .. } = self.plan().map_err(|reason| self.refused(reason))?;
-        let entry = self.entry.ok_or_else(|| {
-            self.refused("it is not compiled with these generic arguments; add a `#[case]` that has them".to_owned())
-        })?;
-        let mut addresses = Vec::new();
+        // Only an error needs the names.
+        self.lay_out(false).or_else(|_| self.lay_out(true)).map_err(|reason| self.refused(reason))
+    }
+
+    fn lay_out(&self, is_detailed: bool) -> Refusable<DeviceLaunch> {
+        let Plan { launch, items, .. } = self.plan(is_detailed)?;
+        let entry = self.entry.ok_or(
+            "it is not compiled with these generic arguments; add a `#[case]` or an `#[instance]` that has them",
+        )?;
         for ((Buffer { name, .. }, binding), (_, alignment)) in launch.buffers.iter().zip(&self.bindings).zip(items) {
-            let Bound::Device(address) = binding.memory else {
-                return Err(self.refused(format!("`{name}` is in the host's memory; pass a buffer on the GPU")));
-            };
-            if !address.is_multiple_of(alignment as u64) {
-                return Err(self.refused(format!("`{name}` must start at a multiple of {alignment} bytes")));
+            match binding.memory {
+                Bound::Device(address) if !address.is_multiple_of(alignment as u64) => {
+                    return Err(format!("`{name}` must start at a multiple of {alignment} bytes"));
+                }
+                Bound::Device(_) | Bound::Absent => {}
+                _ => return Err(format!("`{name}` is in the host's memory; pass a buffer on the GPU")),
             }
-            addresses.push(address);
         }
-        let parameters = launch.args.iter().map(|arg| arg.value.encode(&|buffer| addresses[buffer])).collect();
+        let address =
+            |buffer: usize| if let Bound::Device(address) = self.bindings[buffer].memory { address } else { 0 };
+        let parameters = launch.args.iter().map(|arg| arg.value.encode(&address)).collect();
         let (grid, block, dynamic_shared_bytes) = (launch.grid, launch.block, launch.dynamic_shared);
         Ok(DeviceLaunch { entry, grid, block, dynamic_shared_bytes, parameters })
     }
 
-    fn host_launch(&self) -> Result<Launch, Error> {
-        let mut launch = unwind::catch_refusal(|| self.plan()).map_err(|reason| self.refused(reason))?.launch;
-        launch.cache = self.cache;
-        for (buffer, binding) in launch.buffers.iter_mut().zip(&self.bindings) {
-            let start = match binding.memory {
-                Bound::Read(start) => start,
-                Bound::Write(start) => start.cast_const(),
-                Bound::Device(_) => return Err(self.refused(format!("`{}` is on the GPU; pass a slice", buffer.name))),
-            };
-            // SAFETY: the call borrows these bytes, and `bytes_of` has refused padding.
-            buffer.fill = Fill::Bytes(unsafe { std::slice::from_raw_parts(start, binding.bytes) }.to_vec().into());
-        }
-        Ok(launch)
-    }
-
-    fn plan(&self) -> Refusable<Plan> {
+    pub(super) fn plan(&self, is_detailed: bool) -> Refusable<Plan> {
         let mut plan = Plan::new(self.entry.unwrap_or(self.kernel), self.model.static_shared, self.grid, self.block);
+        plan.is_detailed = is_detailed;
         (self.describe)(&mut plan)?;
-        for ((buffer, binding), &(size, _)) in plan.launch.buffers.iter().zip(&self.bindings).zip(&plan.items) {
-            if buffer.bytes() != binding.bytes as u64 {
-                // A row can be empty.
-                let size = size.max(1);
-                let (name, given, wanted) = (&buffer.name, binding.bytes / size, buffer.bytes() / size as u64);
-                return Err(format!("`{name}` has {given} elements, but its `#[len]` comes to {wanted}"));
+        for (index, binding) in self.bindings.iter().enumerate() {
+            let (buffer, given) = (&plan.launch.buffers[index], binding.bytes as u64);
+            match binding.memory {
+                Bound::Absent => plan.omit(index),
+                // An engine allocates for its largest batch.
+                Bound::Device(_) if given >= buffer.bytes() => {}
+                _ if given == buffer.bytes() => {}
+                _ => {
+                    // A row can be empty.
+                    let (name, size) = (&buffer.name, plan.items[index].0.max(1) as u64);
+                    let (given, wanted) = (given / size, buffer.bytes() / size);
+                    return Err(format!("`{name}` has {given} elements, but its `#[len]` comes to {wanted}"));
+                }
             }
         }
+        // An empty batch is checked as one block would be.
+        let grid = plan.launch.grid;
+        plan.launch.grid = Dim3::new(grid.x.max(1), grid.y.max(1), grid.z.max(1));
         plan.validate()?;
+        plan.launch.grid = grid;
         Ok(plan)
     }
 
-    fn refused(&self, reason: String) -> Error {
+    pub(super) fn refused(&self, reason: String) -> Error {
         Error::Launch { kernel: self.kernel, reason }
     }
 }

@@ -6,19 +6,21 @@ use std::sync::Arc;
 
 use warptally_core::{
     After, AllowedLine, Budget, CacheState, Case, CheckId, Dim3, Executor, Launch, Memory, Omission, Placement,
-    Quantity, Results, Site, SourceCase,
+    Quantity, ReferenceFn, Results, Site, SourceCase,
 };
 
-use super::executor::{Model, SourceExecutor};
+use super::executor::{HAS_MODEL, Model, SourceExecutor};
 use super::input::Input;
 use super::plan::{Plan, Refusable};
 use super::unwind;
+use crate::access::{self, Access};
+use crate::element::{bytes_of, is_valid};
 use crate::handle::Buffer;
-use crate::{Item, access, bf16, f16};
+use crate::{Item, bf16, f16};
 
 /// All cases, sorted by file and then by line.
 pub fn cases() -> Vec<Box<dyn SourceCase>> {
-    let mut sources = WARPTALLY_CASES.to_vec();
+    let mut sources = Vec::from_iter(WARPTALLY_CASES.iter().flatten().copied());
     sources.sort_by_key(|source| (source.file, source.line, source.name));
     sources.into_iter().map(|source| Box::new(source) as Box<dyn SourceCase>).collect()
 }
@@ -45,6 +47,13 @@ pub struct CaseSource {
     pub build: fn(&mut CaseBuilder) -> Refusable,
 }
 
+impl CaseSource {
+    /// A program that only launches compiles no case.
+    pub const fn if_modelled(self) -> Option<Self> {
+        if HAS_MODEL { Some(self) } else { None }
+    }
+}
+
 pub struct KernelWithoutCases {
     pub name: &'static str,
     pub file: &'static str,
@@ -52,7 +61,7 @@ pub struct KernelWithoutCases {
 }
 
 #[linkme::distributed_slice]
-pub static WARPTALLY_CASES: [CaseSource];
+pub static WARPTALLY_CASES: [Option<CaseSource>];
 
 #[linkme::distributed_slice]
 pub static WARPTALLY_UNCHECKED_KERNELS: [KernelWithoutCases];
@@ -73,6 +82,7 @@ impl SourceCase for CaseSource {
             parameters: Vec::new(),
             file: self.file,
             results: Results::Equal,
+            reference: None,
             allow: Vec::new(),
             allowed_lines: Vec::new(),
             budgets: Vec::new(),
@@ -81,13 +91,15 @@ impl SourceCase for CaseSource {
         let site = site(self.file, self.line);
         unwind::catch_refusal(|| (self.build)(&mut builder).and_then(|()| builder.plan.validate()))
             .map_err(|reason| format!("{site}: case `{}` cannot be made: {reason}", self.name))?;
-        let CaseBuilder { plan, results, allow, allowed_lines, budgets, shared, .. } = builder;
+        let CaseBuilder { plan, results, reference, allow, allowed_lines, budgets, shared, .. } = builder;
         Ok(Case {
             name: self.name(),
             site,
             launch: plan.launch,
             outputs: plan.outputs,
+            layouts: plan.layouts,
             results,
+            reference,
             allow,
             allowed_lines,
             budgets,
@@ -125,6 +137,7 @@ pub struct CaseBuilder<'a> {
     parameters: Vec<&'static str>,
     file: &'static str,
     results: Results,
+    reference: Option<ReferenceFn>,
     allow: Vec<CheckId>,
     allowed_lines: Vec<AllowedLine>,
     budgets: Vec<Budget>,
@@ -166,8 +179,13 @@ impl CaseBuilder<'_> {
                 "`{name}` is past the limit of {limit} GiB for a closure; use a fill such as `random`"
             ));
         }
-        target.fill = input.into_fill(buffer as u64, target.bytes());
+        target.fill = input.into_fill(buffer as u64, target.bytes()).by_field(self.plan.layouts[buffer].as_ref());
         Ok(())
+    }
+
+    /// Passes `None` for an optional buffer.
+    pub fn omit(&mut self, buffer: usize) {
+        self.plan.omit(buffer);
     }
 
     /// Makes a buffer the memory that an earlier case calls `name`.
@@ -207,6 +225,13 @@ impl CaseBuilder<'_> {
         }));
     }
 
+    pub fn reference(&mut self, reference: Box<Reference>) {
+        self.reference = Some(Arc::new(move |before| {
+            unwind::catch(|| reference(&Snapshots { before, after: &[] }))
+                .map_err(|stop| format!("{}: {}", stop.site, stop.detail))
+        }));
+    }
+
     pub fn unchecked(&mut self) {
         self.results = Results::Unchecked;
     }
@@ -231,6 +256,7 @@ impl CaseBuilder<'_> {
 }
 
 type Check = dyn Fn(&Snapshots) -> Result<(), String> + Send + Sync;
+type Reference = dyn Fn(&Snapshots) -> Vec<Option<Vec<u8>>> + Send + Sync;
 
 fn assign(target: &mut dyn Any, value: i128) -> Option<()> {
     macro_rules! first_that_fits {
@@ -272,16 +298,49 @@ pub struct Snapshot<T, A> {
 
 impl Snapshots<'_> {
     pub fn of<B: Buffer>(&self, buffer: usize) -> Snapshot<B::Item, B::Access> {
-        use access::Access;
-        let copy = |wanted: bool, bytes: &[u8]| {
-            let items = bytes.chunks_exact(size_of::<B::Item>()).take_while(|_| wanted);
-            // SAFETY: each chunk has an item's size, and any bits are an item.
-            items.map(|item| unsafe { item.as_ptr().cast::<B::Item>().read_unaligned() }).collect()
-        };
-        let before = copy(B::Access::IS_INPUT, self.before[buffer]);
-        Snapshot { before, after: copy(B::Access::IS_OUTPUT, self.after[buffer]), access: PhantomData }
+        let before = if B::Access::IS_INPUT { items(self.before[buffer]) } else { Vec::new() };
+        let after = if B::Access::IS_OUTPUT { items(self.after[buffer]) } else { Vec::new() };
+        Snapshot { before, after, access: PhantomData }
+    }
+
+    pub fn copy<B: Buffer>(&self, buffer: usize) -> Lendable<B::Item, B::Access> {
+        Lendable(items(self.before[buffer]), PhantomData)
     }
 }
+
+fn items<T: Item>(bytes: &[u8]) -> Vec<T> {
+    // SAFETY: each chunk has an item's size.
+    let read = |item: &[u8]| unsafe {
+        assert!(
+            is_valid::<T>(item.as_ptr()),
+            "a buffer has bits that are no value of `{}`",
+            std::any::type_name::<T>()
+        );
+        item.as_ptr().cast::<T>().read_unaligned()
+    };
+    bytes.chunks_exact(size_of::<T>()).map(read).collect()
+}
+
+/// A buffer for a reference function: `&[T]` if it is an `In`, and otherwise `&mut [T]`.
+pub struct Lendable<T, A>(Vec<T>, PhantomData<A>);
+
+impl<T: Item, A: Access> Lendable<T, A> {
+    pub fn written(self) -> Option<Vec<u8>> {
+        A::IS_OUTPUT.then(|| bytes_of(&self.0).to_vec())
+    }
+}
+
+macro_rules! lend {
+    ($($access:ident as $slice:ty),*) => {$(
+        impl<T> Lendable<T, access::$access> {
+            pub fn lend(&mut self) -> $slice {
+                &mut self.0
+            }
+        }
+    )*};
+}
+
+lend!(Input as &[T], Output as &mut [T], InputOutput as &mut [T], Atomics as &mut [T]);
 
 impl<T> Snapshot<T, access::Input> {
     pub fn view(&self) -> &[T] {

@@ -126,6 +126,23 @@ impl<T: Integer> Integer for &T {
     }
 }
 
+/// A length that the GPU works out too.
+#[inline]
+pub fn narrow<T>(len: impl FnOnce() -> Refusable<T>) -> Refusable<T> {
+    len().map_err(|overflow| overflow + "; write `as u64` after one of its terms")
+}
+
+/// A term of any other length.
+#[inline]
+pub fn wide(term: impl Integer) -> Refusable<i128> {
+    term.widened().ok_or_else(|| overflow::<i128>(term))
+}
+
+pub fn div_ceil(left: i128, right: i128) -> Refusable<i128> {
+    Division(&left, &right).check_quotient()?;
+    Ok(left / right + i128::from(left % right > 0))
+}
+
 /// A term of a budget. Budgets are worked out in `f64`, so that `12 * n` cannot overflow.
 pub fn real(value: impl Arithmetic) -> f64 {
     value.to_f64()

@@ -1,8 +1,9 @@
-//! Shuffles, votes and warp barriers, carried out for the lanes that have reached one together.
+//! Shuffles, votes, matrices and warp barriers, carried out for the lanes that have reached one together.
 
 use warptally_core::{SyncKind, WarpTrace, lanes};
 
 use super::lane::Lane;
+use super::matrix;
 
 #[derive(Clone, Copy, Default)]
 pub enum Collective {
@@ -11,6 +12,13 @@ pub enum Collective {
     Ballot,
     Shuffle {
         source: u8,
+    },
+    /// These two work on the lanes' [`Operands`](super::matrix::Operands).
+    Matrices {
+        is_transposed: bool,
+    },
+    Product {
+        is_bf16: bool,
     },
 }
 
@@ -54,8 +62,18 @@ pub fn answer(warp: &[Lane], group: u32, elsewhere: u32, trace: &mut WarpTrace) 
                 _ => votes,
             });
         }
-        if let Collective::Sync = kind {
-            trace.sync(SyncKind::Warp(members));
+        match kind {
+            Collective::Sync => trace.sync(SyncKind::Warp(members)),
+            Collective::Matrices { .. } | Collective::Product { .. } if members != u32::MAX => {
+                let absent = members.trailing_ones();
+                return Err((
+                    leader,
+                    format!("a matrix needs the whole warp, but lane {absent} has ended or does not exist"),
+                ));
+            }
+            Collective::Matrices { is_transposed } => matrix::distribute(warp, is_transposed),
+            Collective::Product { is_bf16 } => matrix::multiply(warp, is_bf16),
+            Collective::Ballot | Collective::Shuffle { .. } => {}
         }
         unanswered &= !members;
     }

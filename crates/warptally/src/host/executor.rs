@@ -12,17 +12,21 @@ use super::arrays::SharedArrays;
 use super::backend::Place;
 use super::frame::{Function, NO_FUNCTION};
 use super::lane::{Block, WorkerId};
+use super::plan::ABSENT;
 use super::scheduler::Scheduler;
 use crate::Handle;
 
 /// Runs the kernel for the current lane.
 pub type Body = Box<dyn Fn()>;
 
+/// Without it, kernels' bodies and cases are type-checked for the host, but no code is made of them.
+pub const HAS_MODEL: bool = cfg!(feature = "model");
+
 /// What `#[kernel]` generates for one choice of generic arguments.
 #[derive(Clone, Copy)]
 pub struct Model {
-    /// Safe to call with the arguments of a launch that this kernel planned.
-    pub bind: unsafe fn(&mut Arguments) -> Body,
+    /// Safe to call with the arguments of a launch that this kernel planned. `None` unless [`HAS_MODEL`].
+    pub bind: Option<unsafe fn(&mut Arguments) -> Body>,
     pub static_shared: usize,
     pub has_global_atomics: bool,
 }
@@ -66,8 +70,9 @@ impl Executor for SourceExecutor<'_> {
             },
         });
         let (args, memory) = (self.launch.args.iter(), self.memory);
+        let bind = self.model.bind.expect("only the feature `model` makes executors");
         // SAFETY: the launch is this kernel's, and the worker, which keeps the body and the block, borrows the memory.
-        let body = unsafe { (self.model.bind)(&mut Arguments { args, memory, block: &block }) };
+        let body = unsafe { bind(&mut Arguments { args, memory, block: &block }) };
         Box::new(Scheduler::new(block, body, Sites { all: &self.functions, seen: Vec::new() }))
     }
 
@@ -136,6 +141,17 @@ impl Arguments<'_> {
     pub unsafe fn buffer<T, A>(&mut self, name: &'static &'static str) -> Handle<T, A> {
         let (start, len) = self.extent(name, size_of::<T>());
         Handle { start, len, item: PhantomData }
+    }
+
+    /// # Safety
+    /// As for [`Arguments::buffer`].
+    pub unsafe fn optional_buffer<T, A>(&mut self, name: &'static &'static str) -> Option<Handle<T, A>> {
+        if matches!(self.args.as_slice(), [_, Arg { value: Value::Scalar { bits: ABSENT, .. }, .. }, ..]) {
+            self.args.nth(1);
+            return None;
+        }
+        // SAFETY: the caller's promise.
+        Some(unsafe { self.buffer(name) })
     }
 
     fn next(&mut self) -> &Value {

@@ -77,16 +77,33 @@ impl Frame {
     #[track_caller]
     pub fn call<R>(function: &'static Function, body: impl FnOnce(Frame) -> R) -> R {
         let lane = Lane::current();
-        let (place, caller) = (visible_place(lane, Location::caller(), "this call"), lane.function.get());
-        if place.depth() == MAX_DEPTH {
+        let event = visible_place(lane, Location::caller(), "this call").with(Event::Call);
+        let (frame, _return) = Self::descend(lane, function, event);
+        body(frame)
+    }
+
+    /// Starts the body of one of `function`'s closures, which any code may call.
+    ///
+    /// Most closures only compute. One with no branches does so in every lane alike, and then leaves nothing in the log.
+    #[inline(always)]
+    #[track_caller]
+    pub fn closure(function: &'static Function, number: u16, has_branches: bool) -> (Self, Return) {
+        let lane = Lane::current();
+        let event = lane.place.get().unhidden().with(Event::Closure(number));
+        let (frame, mut guard) = Self::descend(lane, function, event);
+        guard.needless = (!has_branches).then_some(event);
+        (frame, guard)
+    }
+
+    #[inline(always)]
+    #[track_caller]
+    fn descend(lane: &Lane, function: &'static Function, event: Token) -> (Self, Return) {
+        if event.depth() == MAX_DEPTH {
             too_deep(Location::caller());
         }
-        lane.record(place.with(Event::Call), std::ptr::from_ref(function).expose_provenance() as u64);
-        let result = body(Self::enter(lane, function, place.depth() + 1));
-        let lane = Lane::current();
-        lane.place.set(place);
-        lane.function.set(caller);
-        result
+        lane.record(event, std::ptr::from_ref(function).expose_provenance() as u64);
+        let guard = Return { place: lane.place.get(), function: lane.function.get(), needless: None };
+        (Self::enter(lane, function, event.depth() + 1), guard)
     }
 
     #[inline(always)]
@@ -117,15 +134,15 @@ impl Frame {
 
     /// Enters code that the macro cannot mark, with a value that was computed before it.
     #[inline(always)]
-    pub fn hidden<T>(self, value: T) -> T {
-        move_to(Token::HIDDEN);
+    pub fn hidden<T>(self, point: u32, value: T) -> T {
+        move_to(self.depth.at(point).hidden());
         value
     }
 
     /// Like [`Frame::join`], where code that the macro cannot mark follows.
     #[inline(always)]
-    pub fn then_hidden(self) -> Guard {
-        Guard { place: Token::HIDDEN }
+    pub fn then_hidden(self, point: u32) -> Guard {
+        Guard { place: self.depth.at(point).hidden() }
     }
 
     #[inline(always)]
@@ -159,6 +176,26 @@ impl Drop for Guard {
     }
 }
 
+/// Takes the lane back to the caller when it is dropped.
+pub struct Return {
+    place: Token,
+    function: &'static Function,
+    /// The call's entry in the log, if it can go unless another has followed.
+    needless: Option<Token>,
+}
+
+impl Drop for Return {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if let Some(lane) = Lane::try_current() {
+            // A lane that unwinds may have lost its log.
+            self.needless.filter(|_| !std::thread::panicking()).into_iter().for_each(|entry| lane.retract(entry));
+            lane.place.set(self.place);
+            lane.function.set(self.function);
+        }
+    }
+}
+
 #[inline(always)]
 fn move_to(place: Token) {
     if let Some(lane) = Lane::try_current() {
@@ -166,10 +203,11 @@ fn move_to(place: Token) {
     }
 }
 
-/// Covers the body of a closure or of a nested function, which unmarked code may call any number of times.
+/// Covers a macro or the body of a nested function, whose branches and loops have no marks.
 #[inline(always)]
 pub fn hide() -> Guard {
-    Guard { place: Lane::try_current().map_or(Token::HIDDEN, |lane| lane.place.replace(Token::HIDDEN)) }
+    let hide = |lane: &Lane| lane.place.replace(lane.place.get().hidden());
+    Guard { place: Lane::try_current().map_or(Token::NOWHERE, hide) }
 }
 
 /// Counts an iteration in such a body, so that a loop there cannot run for ever either.
@@ -190,7 +228,7 @@ pub fn tick() {
 #[inline(always)]
 pub(super) fn visible_place(lane: &Lane, location: &Location, what: &str) -> Token {
     let place = lane.place.get();
-    if place == Token::HIDDEN || !lane.function.get().contains(location) {
+    if place != place.unhidden() || !lane.function.get().contains(location) {
         unseen(lane, location, what);
     }
     place
@@ -200,7 +238,7 @@ pub(super) fn visible_place(lane: &Lane, location: &Location, what: &str) -> Tok
 fn unseen(lane: &Lane, location: &Location, what: &str) -> ! {
     let detail = format!(
         "{what} is in code that warptally cannot see; give the function around it `#[device]`, \
-         and in place of a closure, a macro or an iterator's `next`, write a loop"
+         and in place of a macro or an iterator's `next`, write a loop or a closure"
     );
     stop(FaultKind::Unsupported, site_near(lane, location), detail)
 }
@@ -236,6 +274,5 @@ pub(super) fn site_near(lane: &Lane, location: &Location) -> Site {
     {
         return site_of(location);
     }
-    let place = lane.place.get();
-    lane.function.get().site(if place == Token::HIDDEN { 0 } else { place.point() })
+    lane.function.get().site(lane.place.get().point())
 }

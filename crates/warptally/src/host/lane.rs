@@ -11,7 +11,8 @@ use warptally_core::{Dim3, Pages, WARP_SIZE};
 use super::arrays::SeenArrays;
 use super::collective::Request;
 use super::frame::{Function, NO_FUNCTION};
-use super::log::{LogRow, Token};
+use super::log::{LogRow, ROWS, Token};
+use super::matrix::Operands;
 
 thread_local! {
     static CURRENT: Cell<*const Lane> = const { Cell::new(ptr::null()) };
@@ -40,7 +41,7 @@ pub struct Block {
     pub static_shared: usize,
     pub arrays: SeenArrays,
     pub kernel: Cell<&'static Function>,
-    /// Iterations of loops inside closures, which leave nothing in the log.
+    /// Iterations of loops inside nested functions, which leave nothing in the log.
     pub ticks: Cell<u64>,
     /// The threads that the running fiber is to start, one after another.
     pub unstarted: Cell<(usize, usize)>,
@@ -66,6 +67,7 @@ pub struct Lane {
     pub yielder: Cell<*const Yielder<(), ()>>,
     pub request: Cell<Request>,
     pub reply: Cell<u64>,
+    pub operands: Cell<Operands>,
 }
 
 impl Lane {
@@ -75,7 +77,7 @@ impl Lane {
         Self {
             next: Cell::new(ptr::null_mut()),
             end: Cell::new(ptr::null_mut()),
-            place: Cell::new(Token::HIDDEN),
+            place: Cell::new(Token::NOWHERE),
             function: Cell::new(&NO_FUNCTION),
             thread: block.size.position(index as u64),
             id: (index % WARP_SIZE) as u32,
@@ -85,6 +87,7 @@ impl Lane {
             yielder: Cell::new(ptr::null()),
             request: Cell::default(),
             reply: Cell::new(0),
+            operands: Cell::default(),
         }
     }
 
@@ -135,6 +138,18 @@ impl Lane {
         let row = self.claim_row();
         // SAFETY: as in `record`.
         unsafe { (&raw mut (*row).tokens).cast::<Token>().add(self.id as usize).write(token) };
+    }
+
+    /// Takes the latest entry back if it is `token`, and has not been merged.
+    #[inline(always)]
+    pub fn retract(&self, token: Token) {
+        let (next, first) = (self.next.get(), self.end.get().wrapping_sub(ROWS));
+        let row = next.wrapping_sub(1);
+        // SAFETY: as in `record`; the lane has written that row.
+        if next != first && unsafe { (&raw const (*row).tokens).cast::<Token>().add(self.id as usize).read() } == token
+        {
+            self.next.set(row);
+        }
     }
 
     #[inline(always)]

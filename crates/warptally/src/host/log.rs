@@ -32,8 +32,19 @@ const POINT_BITS: u32 = 14;
 pub const MAX_DEPTH: usize = 62;
 
 impl Token {
-    /// Stands for code that the macro has not marked.
-    pub const HIDDEN: Token = Token(i32::MAX as u32);
+    /// After every other, and hidden.
+    pub const NOWHERE: Token = Token(i32::MAX as u32);
+
+    /// The same place, from which the lane has gone into code that the macro has not marked.
+    #[inline(always)]
+    pub const fn hidden(self) -> Self {
+        Self(self.0 | 1)
+    }
+
+    #[inline(always)]
+    pub const fn unhidden(self) -> Self {
+        Self(self.0 & !1)
+    }
 
     /// Tokens have 31 bits, because the vector instructions that every x86-64 has compare only signed numbers.
     #[inline(always)]
@@ -74,7 +85,7 @@ impl Token {
     pub fn event(self) -> Event {
         let code = (self.0 & ((1 << EVENT_BITS) - 1)) as usize;
         if code & ACCESS as usize == 0 {
-            return CONTROLS[code];
+            return code.checked_sub(CLOSURES as usize).map_or(Event::Closure(code as u16), |code| CONTROLS[code]);
         }
         let (policy, l1) = MANNERS[code >> 6 & 15];
         Event::Access(Op {
@@ -90,6 +101,9 @@ impl Token {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Event {
     Access(Op),
+    /// A call of the function's closure with this number. It comes before all else at its place, so lanes that are done
+    /// with an iterator wait for those that are not. The payload is as for [`Event::Call`].
+    Closure(u16),
     Iteration,
     /// The payload is the address of the callee's [`super::frame::Function`].
     Call,
@@ -105,13 +119,14 @@ pub enum Event {
 }
 
 const ACCESS: u32 = 1 << (EVENT_BITS - 1);
+const CLOSURES: u32 = ACCESS / 2;
 const CONTROLS: [Event; 8] = {
     use Event::*;
     [Iteration, Call, Fence, Barrier, Collective, DeviceFence, Commit, Drain]
 };
 const KINDS: [Kind; 4] = [Kind::Load, Kind::Store, Kind::Atomic, Kind::Reduction];
 /// The ways in which a kernel's source can make an access.
-const MANNERS: [(Policy, L1Hint); 10] = {
+const MANNERS: [(Policy, L1Hint); 11] = {
     use {L1Hint::*, Policy::*};
     [
         (Plain, Normal),
@@ -124,6 +139,7 @@ const MANNERS: [(Policy, L1Hint); 10] = {
         (CompareAndSwap, Normal),
         (Increment, Normal),
         (FloatAtomic, Normal),
+        (Matrix, Normal),
     ]
 };
 
@@ -131,14 +147,15 @@ impl Event {
     #[inline(always)]
     const fn encode(self) -> u32 {
         match self {
-            Event::Iteration => 0,
-            Event::Call => 1,
-            Event::Fence => 2,
-            Event::Barrier => 3,
-            Event::Collective => 4,
-            Event::DeviceFence => 5,
-            Event::Commit => 6,
-            Event::Drain => 7,
+            Event::Closure(number) => number as u32 % CLOSURES,
+            Event::Iteration => CLOSURES,
+            Event::Call => CLOSURES + 1,
+            Event::Fence => CLOSURES + 2,
+            Event::Barrier => CLOSURES + 3,
+            Event::Collective => CLOSURES + 4,
+            Event::DeviceFence => CLOSURES + 5,
+            Event::Commit => CLOSURES + 6,
+            Event::Drain => CLOSURES + 7,
             Event::Access(op) => {
                 let kind = match op.kind {
                     Kind::Load => 0,
@@ -156,6 +173,7 @@ impl Event {
                     Policy::CompareAndSwap => 7,
                     Policy::Increment => 8,
                     Policy::FloatAtomic => 9,
+                    Policy::Matrix => 10,
                     _ => 0,
                 };
                 ACCESS | manner << 6 | op.width.ilog2() << 3 | kind << 1 | matches!(op.space, Space::Shared) as u32
@@ -170,7 +188,7 @@ mod tests {
 
     #[test]
     fn a_token_keeps_every_field() {
-        let mut events = CONTROLS.to_vec();
+        let mut events = [&CONTROLS[..], &[0, 511].map(Event::Closure)].concat();
         for (space, width) in [(Space::Global, 1), (Space::Shared, 16)] {
             for kind in KINDS {
                 let op = |(policy, l1)| Op { space, kind, width, policy, hints: Hints::of_l1(l1) };
@@ -181,7 +199,7 @@ mod tests {
             for (depth, point) in [(0, 16383), (MAX_DEPTH, 0)] {
                 let token = Token::start_of_depth(depth).at(point).with(event);
                 assert_eq!((token.depth(), token.point(), token.event()), (depth, point, event));
-                assert!(token < Token::HIDDEN);
+                assert!(token < Token::NOWHERE);
             }
         }
     }

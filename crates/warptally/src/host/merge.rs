@@ -120,7 +120,7 @@ impl Cursor {
 
     /// Merges entry by entry, each lane from a row of its own.
     fn merge_diverged(&mut self, log: &[LogRow; ROWS], output: &mut Output) -> Pause {
-        let (mut next, mut payloads) = ([Token::HIDDEN; WARP_SIZE], [0; WARP_SIZE]);
+        let (mut next, mut payloads) = ([Token::NOWHERE; WARP_SIZE], [0; WARP_SIZE]);
         for lane in lanes(self.live) {
             next[lane] = log[self.heads[lane] as usize].tokens[lane];
         }
@@ -131,7 +131,7 @@ impl Cursor {
                 let head = self.heads[lane] + 1;
                 let is_drained = head == self.tails[lane];
                 payloads[lane] = log[(head as usize - 1) % ROWS].payloads[lane];
-                next[lane] = select_unpredictable(is_drained, Token::HIDDEN, log[head as usize % ROWS].tokens[lane]);
+                next[lane] = select_unpredictable(is_drained, Token::NOWHERE, log[head as usize % ROWS].tokens[lane]);
                 drained |= u32::from(is_drained) << lane;
                 self.heads[lane] = head;
             }
@@ -164,8 +164,8 @@ impl Cursor {
                 }
             }
             Event::Iteration => (self.latest_loop, self.has_looped) = (Some((function, token.point(), group)), true),
-            Event::Call => {
-                // SAFETY: `Frame::call` wrote the address of a static here.
+            Event::Call | Event::Closure(_) => {
+                // SAFETY: `Frame::descend` wrote the address of a static here.
                 let callee = unsafe { &*std::ptr::with_exposed_provenance::<Function>(payload as usize) };
                 self.calls.truncate(token.depth() + 1);
                 self.calls.push((callee, output.sites.first_id(callee)));

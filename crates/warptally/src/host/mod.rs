@@ -15,8 +15,12 @@ pub mod frame;
 pub mod input;
 mod lane;
 mod log;
+mod matrix;
 mod merge;
+#[cfg(feature = "model")]
+mod on_cpu;
 pub mod plan;
 mod scheduler;
+#[cfg(feature = "model")]
 pub mod traffic;
 mod unwind;

@@ -1,16 +1,20 @@
 //! Works out a launch from a kernel's attributes and the values of its scalar parameters.
 
 use std::fmt::Display;
+use std::sync::Arc;
 
-use warptally_core::{Arg, Buffer, CacheState, Dim3, Fill, Launch, Placement, Scalar, Value};
+use warptally_core::{Arg, Buffer, CacheState, Dim3, Fill, Launch, Layout, Placement, Scalar, Value};
 
 use crate::access::Access;
-use crate::element::Number;
+use crate::element::{Field, Number};
 use crate::instruction::Space;
 use crate::{DeviceCopy, Element, Item, handle};
 
 /// The most shared memory that a block has on any supported GPU.
 const MAX_SHARED_BYTES: u64 = 227 << 10;
+
+/// The length that stands for an optional buffer that is not there.
+pub const ABSENT: u64 = u64::MAX;
 
 /// A value, or why the arguments make no launch. Nothing here unwinds, as a launcher may be built to abort on a panic.
 pub type Refusable<T = ()> = Result<T, String>;
@@ -24,6 +28,10 @@ pub struct Plan {
     pub(super) items: Vec<(usize, usize)>,
     /// The buffers that are only written.
     pub(super) outputs: Vec<usize>,
+    /// By buffer, if it is for a case.
+    pub(super) layouts: Vec<Option<Arc<Layout>>>,
+    /// False for a launcher, which has no time for names and layouts.
+    pub(super) is_detailed: bool,
     pub(super) grid: Option<Dim3>,
     pub(super) block: Option<Dim3>,
     static_shared: usize,
@@ -42,7 +50,16 @@ impl Plan {
             buffers: Vec::new(),
             args: Vec::new(),
         };
-        Self { launch, items: Vec::new(), outputs: Vec::new(), grid, block, static_shared }
+        Self {
+            launch,
+            items: Vec::new(),
+            outputs: Vec::new(),
+            layouts: Vec::new(),
+            is_detailed: true,
+            grid,
+            block,
+            static_shared,
+        }
     }
 
     /// Settles the block's shape: the one that was asked for, or else the kernel's own.
@@ -75,6 +92,19 @@ impl Plan {
         const { assert!(matches!(B::Access::SPACE, Space::Global), "spell a shared parameter's type `Shared<_>`") };
         let (number, width) = (<B::Item as Item>::Element::NUMBER, <B::Item as Item>::Element::WIDTH);
         self.push_global(name, len, scalar(number), (size_of::<B::Item>(), width), B::Access::IS_INPUT);
+        if self.is_detailed {
+            let (layout, buffer) = (layout::<<B::Item as Item>::Element>(), self.layouts.len());
+            let fill = &mut self.launch.buffers[buffer].fill;
+            *fill = fill.clone().by_field(layout.as_ref());
+            self.layouts.push(layout);
+        }
+    }
+
+    pub(super) fn omit(&mut self, buffer: usize) {
+        self.launch.buffers[buffer].len = 0;
+        let pointer = self.launch.args.iter().position(|arg| arg.value == Value::Pointer { buffer, offset: 0 });
+        self.launch.args[pointer.expect("each buffer is an argument") + 1].value =
+            Value::Scalar { ty: Scalar::U64, bits: ABSENT };
     }
 
     pub fn shared<B: handle::Buffer>(&mut self, name: &str, len: u64) -> Refusable {
@@ -82,20 +112,24 @@ impl Plan {
         self.push_shared(name, len, size_of::<B::Item>())
     }
 
-    fn push(&mut self, name: String, value: Value) {
-        self.launch.args.push(Arg { name, value });
+    fn name(&self, parts: [&str; 2]) -> String {
+        if self.is_detailed { parts.concat() } else { String::new() }
+    }
+
+    fn push(&mut self, name: [&str; 2], value: Value) {
+        self.launch.args.push(Arg { name: self.name(name), value });
     }
 
     fn push_value(&mut self, name: &str, number: Option<Number>, bytes: Vec<u8>) {
         let bits = bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
         let value = number.map_or(Value::Bytes(bytes), |number| Value::Scalar { ty: scalar(number), bits });
-        self.push(name.to_owned(), value);
+        self.push([name, ""], value);
     }
 
     fn push_global(&mut self, name: &str, len: u64, element: Scalar, item: (usize, usize), upload: bool) {
         let index = self.launch.buffers.len();
         self.launch.buffers.push(Buffer {
-            name: name.to_owned(),
+            name: self.name([name, ""]),
             element,
             len: len.saturating_mul((item.0 / element.size()) as u64),
             fill: Fill::Random { seed: index as u64 },
@@ -104,8 +138,8 @@ impl Plan {
         });
         self.items.push(item);
         self.outputs.extend((!upload).then_some(index));
-        self.push(name.to_owned(), Value::Pointer { buffer: index, offset: 0 });
-        self.push(format!("{name}.len"), Value::Scalar { ty: Scalar::U64, bits: len });
+        self.push([name, ""], Value::Pointer { buffer: index, offset: 0 });
+        self.push([name, ".len"], Value::Scalar { ty: Scalar::U64, bits: len });
     }
 
     fn push_shared(&mut self, name: &str, len: u64, item_size: usize) -> Refusable {
@@ -117,8 +151,8 @@ impl Plan {
             ));
         }
         self.launch.dynamic_shared = end as u32;
-        self.push(format!("{name}.offset"), Value::Scalar { ty: Scalar::U64, bits: offset });
-        self.push(format!("{name}.len"), Value::Scalar { ty: Scalar::U64, bits: len });
+        self.push([name, ".offset"], Value::Scalar { ty: Scalar::U64, bits: offset });
+        self.push([name, ".len"], Value::Scalar { ty: Scalar::U64, bits: len });
         Ok(())
     }
 
@@ -141,7 +175,7 @@ pub const fn shape(x: u32, y: u32, z: u32) -> Dim3 {
     Dim3::new(x, y, z)
 }
 
-/// The entry point of a generic kernel, if a case has it compiled. Instances go by the names of their bodies' types.
+/// The entry point of a generic kernel, if a case or an instance has it compiled. Instances go by the names of their bodies' types.
 pub fn entry_of(instance: &str, compiled: &[(&str, &'static str)]) -> Option<&'static str> {
     compiled.iter().find(|(name, _)| *name == instance).map(|(_, entry)| *entry)
 }
@@ -154,6 +188,17 @@ fn settle(what: &str, asked: Option<Dim3>, own: Option<&dyn Fn() -> Refusable<Di
             Err(format!("the kernel has no `{what}`; write `#[kernel({what} = …)]`, or call `.{what}(x, y, z)`"))
         }
     }
+}
+
+/// `None` where a buffer of plain numbers is filled and compared in the same way.
+fn layout<T: Element>() -> Option<Arc<Layout>> {
+    let mut fields = Vec::new();
+    T::visit_fields("", 0, &mut |Field { name, offset, number, choices }| {
+        fields.push(warptally_core::Member { name: name.into(), offset, ty: scalar(number), choices: choices.into() });
+    });
+    let is_special =
+        |it: &warptally_core::Member| !it.choices.is_empty() || it.ty.is_float() && it.ty != scalar(T::NUMBER);
+    fields.iter().any(is_special).then(|| Arc::new(Layout { size: size_of::<T>(), fields }))
 }
 
 fn scalar(number: Number) -> Scalar {
@@ -170,5 +215,7 @@ fn scalar(number: Number) -> Scalar {
         Number::Float(4) => Scalar::F32,
         Number::Float(_) => Scalar::F64,
         Number::BrainFloat => Scalar::Bf16,
+        Number::E4m3 => Scalar::E4m3,
+        Number::E5m2 => Scalar::E5m2,
     }
 }

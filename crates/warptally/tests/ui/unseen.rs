@@ -1,30 +1,15 @@
 use warptally::prelude::*;
 
 #[kernel]
-fn index_in_closure(#[len(4)] a: In<f32>) {
-    let _: f32 = (0..4_u32).map(|i| a[i]).sum();
+fn barrier_in_nested_function() {
+    fn wait() {
+        thread::sync_threads();
+    }
+    wait();
 }
 
-#[kernel]
-fn method_in_closure(#[len(4)] a: Atomic<u32>) {
-    (0..4_u32).for_each(|i| {
-        a.atomic_add(i, 1);
-    });
-}
-
-#[device]
-fn helper(a: In<f32>) {
-    let _ = a[0];
-}
-
-#[kernel]
-fn helper_in_closure(#[len(4)] a: In<f32>) {
-    (0..4).for_each(|_| helper(a));
-}
-
-#[kernel]
-fn barrier_in_closure() {
-    (0..4).for_each(|_| thread::sync_threads());
+fn method_in_unmarked_helper(a: Atomic<u32>) {
+    a.atomic_add(0, 1);
 }
 
 fn load_in_unmarked_helper(a: In<f32>, i: u32) -> f32 {

@@ -1,0 +1,30 @@
+//! What `cargo doc` shows of a kernel's attributes, which are gone from its signature.
+
+use quote::ToTokens;
+use syn::Expr;
+
+use crate::ast::{Kernel, ParamKind, Shape};
+
+/// Markdown, to follow the author's own.
+pub fn launch(kernel: &Kernel) -> String {
+    let mut text = String::from("\n# Launch\n\n");
+    for (what, shape) in [("Block", &kernel.block), ("Grid", &kernel.grid)] {
+        let extents = |Shape(extents): &Shape| Vec::from_iter(extents.iter().map(code)).join(" × ");
+        text += &format!("- {what}: {}\n", shape.as_ref().map_or("given by the caller".into(), extents));
+    }
+    for param in &kernel.params {
+        let Some(len) = param.len() else { continue };
+        let place = if matches!(param.kind, ParamKind::Shared { .. }) { ", in shared memory" } else { "" };
+        text += &format!("- Length of `{}`{place}: {}\n", param.name, code(len));
+    }
+    text
+}
+
+/// Tokens print with spaces that their author left out, as in `n . div_ceil (256)`.
+fn code(expr: &Expr) -> String {
+    let mut text = expr.to_token_stream().to_string().replace('\n', " ");
+    for (spaced, tight) in [(" . ", "."), (" :: ", "::"), ("::< ", "::<"), (" > (", ">(")] {
+        text = text.replace(spaced, tight);
+    }
+    format!("`` {text} ``")
+}

@@ -1,0 +1,3 @@
+fn main() {
+    warptally_build::embed("../../kernels-rs").unwrap_or_else(|error| panic!("{error}"));
+}
