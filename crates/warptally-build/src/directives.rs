@@ -2,6 +2,16 @@
 
 const MARK: &str = "// warptally-directive:";
 
+/// Comes before the name of a parameter that is a tensor map.
+const MAP_MARK: &str = "// warptally-tensor-map:";
+
+/// Gives those parameters the alignment of a `CUtensorMap`.
+pub(crate) fn align_maps(ptx: String) -> String {
+    let names =
+        Vec::from_iter(ptx.lines().filter_map(|line| line.trim_start().strip_prefix(MAP_MARK)).map(str::to_owned));
+    names.iter().fold(ptx, |ptx, name| ptx.replace(&format!(".align 16 .b8{name}["), &format!(".align 64 .b8{name}[")))
+}
+
 /// Moves what follows each mark to just before the body that holds it.
 pub(crate) fn hoist(ptx: &str) -> String {
     let mut lines = Vec::new();

@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use crate::error::at;
 use crate::process::{lock, output, stdout, text};
-use crate::sysroot::{self, TARGET};
+use crate::sysroot::{self, Cpu, TARGET};
 use crate::{BuildError, DEFAULT_SM, Ptx, Request, Toolchain, directives, source_lines};
 
 const PROFILE: &str = "warptally-ptx";
@@ -36,7 +36,7 @@ pub(crate) fn build(request: &Request, progress: &dyn Fn(&str)) -> Result<Ptx, B
     let target_dir = std::path::absolute(&request.target_dir).map_err(at(&request.target_dir))?;
     let toolchain = Toolchain::find(manifest.parent().unwrap_or(&manifest))?;
     let package = Package::read(&toolchain, manifest)?;
-    let sysroot = sysroot::ensure(&toolchain, package.sm, progress)?;
+    let sysroot = sysroot::ensure(&toolchain, package.cpu(), progress)?;
 
     let folder = target_dir.join(TARGET).join(PROFILE);
     let _lock = lock(&folder, progress)?;
@@ -50,7 +50,7 @@ pub(crate) fn build(request: &Request, progress: &dyn Fn(&str)) -> Result<Ptx, B
     }
     let verbose = fs::read_to_string(&ptx).map_err(at(&ptx))?;
     Ok(Ptx {
-        text: source_lines::attribute_in(&package.workspace, &directives::hoist(&verbose)),
+        text: source_lines::attribute_in(&package.workspace, &directives::align_maps(directives::hoist(&verbose))),
         compiler: toolchain.name(),
     })
 }
@@ -65,11 +65,17 @@ pub(crate) struct Package {
     pub manifest: PathBuf,
     pub workspace: PathBuf,
     pub sm: u32,
+    /// Whether the code is for that one architecture alone, and may use all its instructions.
+    pub is_specific: bool,
     /// As `cargo metadata` lists them.
     pub dependencies: Vec<serde_json::Value>,
 }
 
 impl Package {
+    fn cpu(&self) -> Cpu {
+        Cpu { sm: self.sm, is_specific: self.is_specific }
+    }
+
     pub fn read(toolchain: &Toolchain, manifest: PathBuf) -> Result<Self, BuildError> {
         #[derive(Deserialize)]
         struct Workspace {
@@ -95,11 +101,14 @@ impl Package {
         let is_ours = |member: &Member| member.manifest_path.canonicalize().is_ok_and(|path| path == manifest);
         let member = workspace.packages.into_iter().find(is_ours);
         let member = member.ok_or_else(|| bad("it has no [package]; name the kernels crate's own manifest".into()))?;
-        let sm = match member.metadata.pointer("/warptally/sm") {
+        let given = member.metadata.pointer("/warptally/sm");
+        let is_specific = given.is_some_and(|sm| sm == "90a");
+        let sm = match given {
             None => DEFAULT_SM,
+            Some(_) if is_specific => 90,
             Some(sm) => sm.as_u64().filter(|sm| (DEFAULT_SM.into()..1000).contains(sm)).ok_or_else(|| {
                 bad(format!(
-                    "package.metadata.warptally.sm is {sm}; give a number such as 80, and {DEFAULT_SM} or more"
+                    "package.metadata.warptally.sm is {sm}; give a number such as 80, and {DEFAULT_SM} or more, or \"90a\""
                 ))
             })? as u32,
         };
@@ -108,6 +117,7 @@ impl Package {
             manifest,
             workspace: workspace.workspace_root,
             sm,
+            is_specific,
             dependencies: member.dependencies,
         })
     }
@@ -158,7 +168,7 @@ impl Job<'_> {
     }
 
     fn flags(&self) -> Vec<String> {
-        let mut flags = sysroot::codegen_flags(self.package.sm);
+        let mut flags = sysroot::codegen_flags(self.package.cpu());
         flags.push(format!("--sysroot={}", self.sysroot.display()));
         // Every warning has been shown by the host's build, and would bury the errors here.
         flags.push("-Awarnings".to_owned());

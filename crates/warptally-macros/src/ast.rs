@@ -4,8 +4,10 @@ use proc_macro2::{Span, TokenStream, TokenTree};
 use quote::{ToTokens, quote};
 use syn::parse::Parser;
 use syn::punctuated::Punctuated;
+use syn::spanned::Spanned;
 use syn::{
     Attribute, BinOp, Error, Expr, FnArg, GenericParam, Ident, ItemFn, Pat, Result, ReturnType, Signature, Token, Type,
+    parse_quote, parse_quote_spanned,
 };
 
 use crate::case::{self, Case};
@@ -16,6 +18,8 @@ pub struct Kernel {
     pub block: Option<Shape>,
     pub grid: Option<Shape>,
     pub min_blocks: Option<Expr>,
+    /// Blocks along x.
+    pub cluster: Option<Expr>,
     pub params: Vec<Param>,
     pub cases: Vec<Case>,
     /// From `#[instance]`. They have only generic arguments.
@@ -25,10 +29,17 @@ pub struct Kernel {
 
 pub struct Param {
     pub name: Ident,
-    /// Without the `Option` of an optional buffer.
+    /// For a buffer it is a handle's, whatever its `form`.
     pub ty: Type,
-    pub is_optional: bool,
+    pub form: Form,
     pub kind: ParamKind,
+}
+
+/// How the body gets a parameter.
+pub enum Form {
+    Plain,
+    Optional,
+    Tensor { declared: Box<Type>, rows: Box<Expr>, columns: Box<Expr> },
 }
 
 pub enum ParamKind {
@@ -69,8 +80,17 @@ impl Kernel {
         let (own, others) = function.attrs.into_iter().partition::<Vec<_>, _>(is_own);
         function.attrs = others;
         let (cases, instances, budgets) = (Vec::new(), Vec::new(), Vec::new());
-        let mut kernel =
-            Self { function, block: None, grid: None, min_blocks: None, params, cases, instances, budgets };
+        let mut kernel = Self {
+            function,
+            block: None,
+            grid: None,
+            min_blocks: None,
+            cluster: None,
+            params,
+            cases,
+            instances,
+            budgets,
+        };
         syn::meta::parser(|meta| kernel.parse_setting(&meta)).parse2(attribute)?;
         kernel.check_launch_expressions()?;
         for attribute in &own {
@@ -94,8 +114,10 @@ impl Kernel {
             self.grid.replace(Shape::parse(meta.value()?.parse()?)?).is_some()
         } else if meta.path.is_ident("min_blocks") {
             self.min_blocks.replace(meta.value()?.parse()?).is_some()
+        } else if meta.path.is_ident("cluster") {
+            self.cluster.replace(meta.value()?.parse()?).is_some()
         } else {
-            return Err(Error::new_spanned(&meta.path, "expected `block`, `grid` or `min_blocks`"));
+            return Err(Error::new_spanned(&meta.path, "expected `block`, `grid`, `cluster` or `min_blocks`"));
         };
         if is_repeated { Err(Error::new_spanned(&meta.path, "this is given twice; remove one")) } else { Ok(()) }
     }
@@ -175,6 +197,9 @@ impl Param {
                 return Err(Error::new_spanned(attribute, "this is given twice; remove one"));
             }
         }
+        if let Some(attribute) = input.attrs.extract_if(.., |attribute| is(attribute, "matrix")).last() {
+            return Self::parse_tensor(name, &input.ty, &attribute, len.is_some());
+        }
         let optional = inside_option(&input.ty).filter(|inner| len.is_some() || is_handle(inner));
         let (ty, is_optional) = (optional.unwrap_or(&input.ty).clone(), optional.is_some());
         let spelling = last_segment(&ty).map(Ident::to_string).unwrap_or_default();
@@ -196,15 +221,33 @@ impl Param {
                 let message = format!("this buffer needs its length, as in `#[len(n)] {name}`");
                 return Err(Error::new(name.span(), message));
             }
+            (_, None) if spelling == "TensorIn" || spelling == "TensorOut" => {
+                let message = format!("this tensor needs its shape, as in `#[matrix(rows, columns)] {name}`");
+                return Err(Error::new(name.span(), message));
+            }
             (_, None) => ParamKind::Value,
         };
-        Ok(Self { name, ty, is_optional, kind })
+        Ok(Self { name, ty, form: if is_optional { Form::Optional } else { Form::Plain }, kind })
+    }
+
+    fn parse_tensor(name: Ident, declared: &Type, attribute: &Attribute, has_len: bool) -> Result<Self> {
+        let sides = Vec::from_iter(attribute.parse_args_with(Punctuated::<Expr, Token![,]>::parse_terminated)?);
+        let (Ok([rows, columns]), false) = (<[Expr; 2]>::try_from(sides), has_len) else {
+            return Err(Error::new_spanned(attribute, "a tensor has `#[matrix(rows, columns)]`, and no `#[len]`"));
+        };
+        let ty = parse_quote_spanned!(declared.span()=> <#declared as ::warptally::__private::Mapped>::Handle);
+        let kind = ParamKind::Global { len: parse_quote!((#rows) * (#columns)) };
+        let form = Form::Tensor { declared: declared.clone().into(), rows: rows.into(), columns: columns.into() };
+        Ok(Self { name, ty, form, kind })
     }
 
     /// The type as it is written.
     pub fn declared(&self) -> TokenStream {
-        let ty = &self.ty;
-        if self.is_optional { quote!(::core::option::Option<#ty>) } else { quote!(#ty) }
+        match (&self.form, &self.ty) {
+            (Form::Plain, ty) => quote!(#ty),
+            (Form::Optional, ty) => quote!(::core::option::Option<#ty>),
+            (Form::Tensor { declared, .. }, _) => quote!(#declared),
+        }
     }
 
     pub fn len(&self) -> Option<&Expr> {

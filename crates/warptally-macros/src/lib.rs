@@ -16,7 +16,7 @@ use syn::{DeriveInput, ItemFn, parse_macro_input};
 /// Makes a function a GPU kernel, and generates its model.
 ///
 /// It takes `block` and `grid`, each a number or a tuple of up to three, which may use the kernel's scalar parameters;
-/// and `min_blocks`, the number of blocks that should fit on one SM. Every buffer parameter has a `#[len(…)]`.
+/// `cluster`, a constant number of blocks along x; and `min_blocks`, the number of blocks that should fit on one SM. Every buffer parameter has a `#[len(…)]`.
 /// Below it, `#[instance(T = f32)]` compiles a generic kernel for arguments that no case has.
 ///
 /// On the host the function takes slices for its buffers, and returns a `warptally::Call`.

@@ -35,6 +35,7 @@ mod float16;
 mod float8;
 mod foreign;
 mod handle;
+pub mod hopper;
 mod indexing;
 mod instruction;
 pub mod math;
@@ -68,7 +69,7 @@ pub use handle::{Atomic, Handle, In, InOut, Out, Shared, access};
 pub use host::traffic::{Estimate, Requests, Traffic};
 #[cfg(not(target_arch = "nvptx64"))]
 pub use host::{
-    call::{Bind, Binding, Call, DeviceLaunch, Error},
+    call::{Bind, Binding, Call, DeviceLaunch, DeviceTensor, Error},
     case::Change,
 };
 pub use indexing::Subscript;
@@ -82,7 +83,7 @@ pub mod prelude {
     #[cfg(not(target_arch = "nvptx64"))]
     pub use crate::Change;
     pub use crate::math::{self, GpuFloat};
-    pub use crate::{Atomic, DeviceCopy, Element, In, InOut, Out, Shared, mma, pipeline, thread, warp};
+    pub use crate::{Atomic, DeviceCopy, Element, In, InOut, Out, Shared, hopper, mma, pipeline, thread, warp};
     pub use crate::{Vector, bf16x2, bf16x8, f16x2, f16x8, f32x2, f32x4, f64x2, i32x4, u8x4, u8x16, u32x2, u32x4};
     pub use crate::{bf16, f8e4m3, f8e5m2, f16};
     pub use warptally_macros::{budget, case, device, host, kernel, shared_array};
@@ -93,6 +94,7 @@ pub mod prelude {
 pub mod __private {
     pub use crate::element::{Field, Number, common_number, is_any_bits, is_valid, number_of, visit_fields};
     pub use crate::handle::{Buffer, static_shared_offset};
+    pub use crate::hopper::tensor::Mapped;
     pub use crate::indexing::{Key, Marked};
     pub use crate::instruction::Form;
     #[cfg(feature = "rust-cuda")]

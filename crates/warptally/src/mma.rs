@@ -6,7 +6,7 @@
 use core::marker::PhantomData;
 
 use crate::element::from_bits;
-use crate::indexing::MarkedIndex;
+use crate::indexing::{Marked, MarkedIndex};
 use crate::{Element, Shared, Vector, backend, bf16, f16, warp};
 
 /// `f16` or `bf16`.
@@ -30,7 +30,7 @@ mod sealed {
 
 /// The left factor: 16 × 16.
 #[derive(Clone, Copy)]
-pub struct A<T>([u32; 4], PhantomData<T>);
+pub struct A<T>(pub(crate) [u32; 4], PhantomData<T>);
 
 /// The right factor: 16 × 8.
 #[derive(Clone, Copy)]
@@ -125,6 +125,16 @@ impl<T: Factor, const COLUMNS: u32> Tile<T, COLUMNS> {
     pub fn load_b_fragments_transposed(self, row: impl MarkedIndex, column: u32) -> [B<T>; 2] {
         let lane = warp::lane_id();
         pair(self.load_matrices(row, column, (lane % 8 + lane / 16 * 8, lane & 8), false))
+    }
+
+    /// Rounds a result into the 16 × 8 elements from `row` and `column` on, both multiples of 8.
+    #[inline(always)]
+    pub fn store_fragment(self, row: impl MarkedIndex, column: u32, result: Accumulator) {
+        let (pairs, (down, across), [upper, lower]) =
+            (self.chunks.cast::<Vector<T, 2>>(), Accumulator::corner(), result.rounded());
+        let at = row.position() as u32 * (COLUMNS / 2) + 4 * self.chunk_at(down, column) + across / 2;
+        pairs.store(Marked::new(row.mark(), at), upper);
+        pairs.store(Marked::new(row.mark(), at + 4 * COLUMNS), lower);
     }
 
     /// This lane names the chunk that is so many rows down and columns across.

@@ -1,6 +1,6 @@
 //! The layer from the library's plain reference functions.
 
-use kernels_rs::library::{attention, gated, linear, residual, rope};
+use kernels_rs::library::{gated, products, residual, rope};
 use warptally::bf16;
 
 use crate::{EPSILON, GROUP, HEADS, HIDDEN, Inputs, KV_WIDTH, TOKENS, WIDTH};
@@ -10,7 +10,7 @@ pub fn layer(Inputs { x, stream, positions, rotations, norms, matrices }: &Input
     let rows = |width: u32| vec![bf16::ZERO; (TOKENS * width) as usize];
     let project = |x: &[bf16], weights: &[bf16], width| {
         let mut y = rows(width);
-        linear::reference(TOKENS, width, x.len() as u32 / TOKENS, x, weights, &mut y);
+        products::linear(TOKENS, width, x.len() as u32 / TOKENS, x, weights, &mut y);
         y
     };
     let (mut stream, mut normed, mut mixed, mut gated) = (stream.clone(), rows(WIDTH), rows(WIDTH), rows(HIDDEN));
@@ -19,7 +19,7 @@ pub fn layer(Inputs { x, stream, positions, rotations, norms, matrices }: &Input
     let (mut queries, mut keys) = (project(&normed, to_queries, WIDTH), project(&normed, to_keys, KV_WIDTH));
     rope::reference::<128>(TOKENS, HEADS, TOKENS, positions, rotations, &mut queries);
     rope::reference::<128>(TOKENS, HEADS / GROUP, TOKENS, positions, rotations, &mut keys);
-    attention::reference(TOKENS, HEADS, GROUP, &queries, &keys, &project(&normed, to_values, KV_WIDTH), &mut mixed);
+    products::causal_attention(TOKENS, HEADS, GROUP, &queries, &keys, &project(&normed, to_values, KV_WIDTH), &mut mixed);
     residual::reference(
         TOKENS,
         WIDTH,

@@ -5,7 +5,7 @@
 
 use warptally::prelude::*;
 
-use super::tiles::{Matrix, THREADS, put};
+use super::tiles::{Matrix, THREADS};
 
 /// The elements of a head.
 pub const HEAD: u32 = 128;
@@ -20,7 +20,7 @@ type Tile = mma::Tile<bf16, HEAD>;
 #[kernel(block = THREADS, grid = (heads, tokens.div_ceil(QUERIES)), min_blocks = 2)]
 #[case(
     ragged, tokens = 150, heads = 2, group = 2, queries = |i| crate::noise::brain(0, i, 8.0),
-    keys = |i| crate::noise::brain(1, i, 1.0), tolerance = 2e-2, reference = reference
+    keys = |i| crate::noise::brain(1, i, 1.0), tolerance = 2e-2, reference = super::products::causal_attention
 )]
 #[case(whole, tokens = 128, heads = 2, group = 1, tolerance = 2e-2, bench(tokens = 8192, heads = 32))]
 #[budget(dram_read_bytes <= 256 * tokens * (heads + 2 * heads / group) + 256)]
@@ -164,8 +164,7 @@ impl Strip {
         let factors = self.total.map(|total| math::fast_recip(over_row(total, |a, b| a + b)));
         #[unroll]
         for i in 0..16 {
-            put(
-                tile,
+            tile.store_fragment(
                 top,
                 8 * i,
                 mma::Accumulator([0, 1].map(|row| self.sums[i].0[row].map(|sum| sum * factors[row]))),
@@ -178,25 +177,4 @@ impl Strip {
 #[device]
 fn over_row(value: f32, merge: impl Fn(f32, f32) -> f32) -> f32 {
     [1, 2].into_iter().fold(value, |value, bits| merge(value, warp::warp_shuffle_xor(warp::FULL_MASK, value, bits, 32)))
-}
-
-#[host]
-pub fn reference(_: u32, heads: u32, group: u32, queries: &[bf16], keys: &[bf16], values: &[bf16], dst: &mut [bf16]) {
-    for (number, (query, dst)) in (0..).zip(queries.chunks(HEAD as usize).zip(dst.chunks_mut(HEAD as usize))) {
-        let places = (0..=number / heads).map(|token| ((token * heads + number % heads) / group * HEAD) as usize);
-        attend(query, places.map(|at| (&keys[at..], &values[at..])), dst);
-    }
-}
-
-/// One query's result, from slices that start with each token's key and value.
-#[host]
-pub(super) fn attend<'a>(query: &[bf16], tokens: impl Iterator<Item = (&'a [bf16], &'a [bf16])>, dst: &mut [bf16]) {
-    let (mut sums, mut total) = ([0.0; HEAD as usize], f64::MIN_POSITIVE);
-    for (key, value) in tokens {
-        let score: f64 = query.iter().zip(key).map(|(q, k)| f64::from(q.to_f32() * k.to_f32())).sum();
-        let weight = (score / f64::from(HEAD).sqrt()).exp();
-        total += weight;
-        sums.iter_mut().zip(value).for_each(|(sum, x)| *sum += weight * f64::from(x.to_f32()));
-    }
-    dst.iter_mut().zip(sums).for_each(|(dst, sum)| *dst = bf16::from_f32((sum / total) as f32));
 }

@@ -175,6 +175,6 @@ pub fn reference<const GROUP: usize>(
             let page = table[(sequence * pool.pages_per_sequence + token / PAGE) as usize];
             ((page * pool.heads + head) * PAGE + token % PAGE) as usize * HEAD as usize
         });
-        super::attention::attend(query, places.map(|at| (&keys[at..], &values[at..])), dst);
+        super::products::attend(query, places.map(|at| (&keys[at..], &values[at..])), dst);
     }
 }

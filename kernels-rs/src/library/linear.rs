@@ -4,7 +4,9 @@
 
 use warptally::prelude::*;
 
-use super::tiles::{Matrix, THREADS, put};
+#[host]
+use super::products;
+use super::tiles::{Matrix, THREADS};
 
 const SIDE: u32 = 128;
 const DEPTH: u32 = 64;
@@ -18,7 +20,7 @@ const BAND: u32 = 16;
 #[kernel(block = THREADS, grid = m.div_ceil(SIDE) * n.div_ceil(SIDE), min_blocks = 2)]
 #[case(
     ragged, m = 150, n = 136, k = 320, a = |i| crate::noise::brain(0, i, 1.0), b = |i| crate::noise::brain(1, i, 1.0),
-    tolerance = 1e-2, absolute_tolerance = 1e-4, reference = reference
+    tolerance = 1e-2, absolute_tolerance = 1e-4, reference = products::linear
 )]
 #[case(square, m = 256, n = 256, k = 256, tolerance = 1e-2, bench(m = 4096, n = 4096, k = 4096))]
 #[budget(dram_bytes <= 2 * (m * k + n * k + m * n) + 8192, local_bytes <= 0)]
@@ -67,10 +69,11 @@ pub fn linear(
     }
 
     thread::sync_threads();
+    // Straight to global memory, each store would fill only half a sector.
     let staged = mma::Tile::<_, SIDE>::new(ring.slice(0, SIDE * SIDE / 8));
     #[unroll]
     for i in 0..32 {
-        put(staged, down + i / 8 * 16, across + i % 8 * 8, results[i / 8][i % 8]);
+        staged.store_fragment(down + i / 8 * 16, across + i % 8 * 8, results[i / 8][i % 8]);
     }
     thread::sync_threads();
     Matrix::new(c, m, n).write::<SIDE, SIDE>(top, left, staged);
@@ -85,15 +88,6 @@ fn corner(m: u32, n: u32) -> (u32, u32) {
     ((first + within % height) * SIDE, within / height * SIDE)
 }
 
-#[host]
-pub fn reference(_: u32, n: u32, k: u32, a: &[bf16], b: &[bf16], c: &mut [bf16]) {
-    for (a, c) in a.chunks(k as usize).zip(c.chunks_mut(n as usize)) {
-        for (b, c) in b.chunks(k as usize).zip(c) {
-            *c = bf16::from_f32(a.iter().zip(b).map(|(a, b)| a.to_f32() * b.to_f32()).sum());
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -105,7 +99,7 @@ mod tests {
             .map(|(rows, salt)| Vec::from_iter(floats(rows * 128, salt).into_iter().map(bf16::from_f32)));
         let (mut c, mut right) = ([bf16::from_f32(f32::NAN); 17 * 24], [bf16::ZERO; 17 * 24]);
         linear(17, 24, 128, &a, &b, &mut c).run().unwrap();
-        reference(17, 24, 128, &a, &b, &mut right);
+        products::linear(17, 24, 128, &a, &b, &mut right);
         assert_eq!(c, right);
     }
 }

@@ -15,6 +15,8 @@ pub mod indexed;
 pub mod linear;
 pub mod loss;
 pub mod matvec;
+#[cfg(not(target_arch = "nvptx64"))]
+pub mod products;
 pub mod quantised;
 pub mod reduce;
 pub mod residual;

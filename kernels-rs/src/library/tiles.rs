@@ -59,12 +59,3 @@ impl Matrix<Output> {
         }
     }
 }
-
-/// Rounds a result into a tile. Straight to global memory, each store would fill only half a sector.
-#[device]
-pub fn put<const COLUMNS: u32>(tile: mma::Tile<bf16, COLUMNS>, top: u32, left: u32, result: mma::Accumulator) {
-    let (pairs, (row, column), [upper, lower]) =
-        (tile.chunks.cast::<bf16x2>(), mma::Accumulator::corner(), result.rounded());
-    pairs[4 * tile.chunk_at(top + row, left) + column / 2] = upper;
-    pairs[4 * tile.chunk_at(top + row + 8, left) + column / 2] = lower;
-}

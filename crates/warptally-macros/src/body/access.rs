@@ -12,7 +12,7 @@ use super::{Rewriter, Side, bound_name, frame};
 use crate::ast::{as_name, find_name, hidden};
 
 /// The methods of a handle that touch memory, and their numbers of arguments. The first argument is the index.
-pub const METHODS: [(&str, usize); 25] = [
+pub const METHODS: [(&str, usize); 26] = [
     ("load", 1),
     ("load_unchecked", 1),
     ("load_read_only", 1),
@@ -27,6 +27,7 @@ pub const METHODS: [(&str, usize); 25] = [
     ("load_a_fragment", 2),
     ("load_b_fragments", 2),
     ("load_b_fragments_transposed", 2),
+    ("store_fragment", 3),
     ("atomic_load", 1),
     ("atomic_store", 2),
     ("atomic_add", 2),

@@ -8,7 +8,7 @@ use syn::{Expr, Ident};
 
 use super::Parts;
 use super::arithmetic::{self, checked, real};
-use crate::ast::{Budget, Kernel, Param, ParamKind, Shape, as_name, hidden};
+use crate::ast::{Budget, Form, Kernel, Param, ParamKind, Shape, as_name, hidden};
 use crate::body::line;
 use crate::case::Case;
 
@@ -101,8 +101,8 @@ fn build(parts: &Parts, case: &Case) -> TokenStream {
         if let Some(name) = case.after.as_ref().and_then(|_| earlier_buffer(value)) {
             return Some(quote!(#builder.share(#index, #name);));
         }
-        let (Param { ty, is_optional, .. }, input) = (kernel.globals().nth(*index)?, input(value));
-        if *is_optional && as_name(value).is_some_and(|name| name == "None") {
+        let (Param { ty, form, .. }, input) = (kernel.globals().nth(*index)?, input(value));
+        if matches!(form, Form::Optional) && as_name(value).is_some_and(|name| name == "None") {
             return Some(quote!(#builder.omit(#index);));
         }
         Some(quote!(#builder.input::<#ty>(#index, #input)?;))

@@ -6,7 +6,7 @@ use syn::ext::IdentExt;
 use syn::{BinOp, Expr};
 
 use super::{Parts, allow_rewriting, arithmetic};
-use crate::ast::{Kernel, Param, ParamKind, as_name};
+use crate::ast::{Form, Kernel, Param, ParamKind, as_name};
 use crate::body::{Rewritten, shared_variable};
 
 pub fn kernel(parts: &Parts, body: Rewritten) -> TokenStream {
@@ -35,12 +35,17 @@ pub fn kernel(parts: &Parts, body: Rewritten) -> TokenStream {
 
 fn entry(parts: &Parts, name: &str, generic_items: TokenStream) -> TokenStream {
     let kernel = parts.kernel;
-    let (inputs, arguments): (Vec<_>, Vec<_>) = kernel.params.iter().map(|param| parameter(param, kernel)).unzip();
+    let (mut inputs, mut arguments) = (Vec::new(), Vec::new());
+    for param in &kernel.params {
+        let (own, argument) = parameter(param, kernel, &format!("{name}_param_{}", inputs.len()));
+        inputs.extend(own);
+        arguments.push(argument);
+    }
     let block = kernel.fixed_block().map(|shape| {
         let [x, y, z] = arithmetic::extents(shape, |extent| quote!({ (#extent) as u32 }));
         quote!(::warptally::__private::require_block::<#x, #y, #z>();)
     });
-    let resident = kernel.min_blocks.iter();
+    let (resident, cluster) = (kernel.min_blocks.iter(), kernel.cluster.iter());
     let turbofish = parts.turbofish();
     quote! {
         const _: () = {
@@ -53,6 +58,7 @@ fn entry(parts: &Parts, name: &str, generic_items: TokenStream) -> TokenStream {
                 unsafe {
                     #block
                     #(::warptally::__private::require_resident_blocks::<{ (#resident) as u32 }>();)*
+                    #(::warptally::__private::require_cluster::<{ (#cluster) as u32 }>();)*
                     __warptally_body #turbofish(#(#arguments),*)
                 }
             }
@@ -60,26 +66,34 @@ fn entry(parts: &Parts, name: &str, generic_items: TokenStream) -> TokenStream {
     }
 }
 
-/// The entry point's parameters for one of the kernel's, and the argument that they make.
-fn parameter(param: &Param, kernel: &Kernel) -> (TokenStream, TokenStream) {
-    let Param { name, ty, kind, is_optional } = param;
+/// The entry point's parameters for one of the kernel's, and the argument that they make. The PTX calls the first `symbol`.
+fn parameter(param: &Param, kernel: &Kernel, symbol: &str) -> (Vec<TokenStream>, TokenStream) {
+    let Param { name, ty, kind, form } = param;
     let given = format_ident!("__{}_len", name.unraw());
     let len = match param.len() {
         Some(len) if is_simple(len, kernel) => quote!(::warptally::__private::declared_len(#len)),
         _ => quote!(#given),
     };
     let start = format_ident!("__{}_start", name.unraw());
-    match kind {
-        ParamKind::Value => (quote!(#name: #ty), quote!(#name)),
-        ParamKind::Global { .. } if *is_optional => (
-            quote!(#start: *mut u8, #given: u64),
-            quote!(::warptally::__private::optional::<#ty>(#start, #len, #given)),
+    let pointer = vec![quote!(#start: *mut u8), quote!(#given: u64)];
+    match (kind, form) {
+        (ParamKind::Value, _) => (vec![quote!(#name: #ty)], quote!(#name)),
+        (ParamKind::Shared { .. }, _) => (
+            vec![quote!(#start: u64), quote!(#given: u64)],
+            quote!(::warptally::__private::dynamic_shared(#start, #len)),
         ),
-        ParamKind::Global { .. } => {
-            (quote!(#start: *mut u8, #given: u64), quote!(::warptally::__private::global::<#ty>(#start, #len)))
-        }
-        ParamKind::Shared { .. } => {
-            (quote!(#start: u64, #given: u64), quote!(::warptally::__private::dynamic_shared(#start, #len)))
+        (_, Form::Plain) => (pointer, quote!(::warptally::__private::global::<#ty>(#start, #len))),
+        (_, Form::Optional) => (pointer, quote!(::warptally::__private::optional::<#ty>(#start, #len, #given))),
+        (_, Form::Tensor { declared, .. }) => {
+            // A reference to the parameter would be to a copy in local memory.
+            let address =
+                format!("// warptally-tensor-map: {symbol}\nmov.b64 {{0}}, {symbol};\ncvta.param.u64 {{0}}, {{0}};");
+            let tensor = quote!({
+                let #start: u64;
+                ::core::arch::asm!(#address, out(reg64) #start, options(pure, nomem, nostack));
+                <#declared as ::warptally::__private::Mapped>::new(#start)
+            });
+            (vec![quote!(_: ::warptally::__private::MapParameter)], tensor)
         }
     }
 }

@@ -3,7 +3,7 @@
 use quote::ToTokens;
 use syn::Expr;
 
-use crate::ast::{Kernel, ParamKind, Shape};
+use crate::ast::{Form, Kernel, ParamKind, Shape};
 
 /// Markdown, to follow the author's own.
 pub fn launch(kernel: &Kernel) -> String {
@@ -12,7 +12,12 @@ pub fn launch(kernel: &Kernel) -> String {
         let extents = |Shape(extents): &Shape| Vec::from_iter(extents.iter().map(code)).join(" × ");
         text += &format!("- {what}: {}\n", shape.as_ref().map_or("given by the caller".into(), extents));
     }
+    text.extend(kernel.cluster.iter().map(|blocks| format!("- Cluster: {}\n", code(blocks))));
     for param in &kernel.params {
+        if let Form::Tensor { rows, columns, .. } = &param.form {
+            text += &format!("- Shape of `{}`: {} × {}\n", param.name, code(rows), code(columns));
+            continue;
+        }
         let Some(len) = param.len() else { continue };
         let place = if matches!(param.kind, ParamKind::Shared { .. }) { ", in shared memory" } else { "" };
         text += &format!("- Length of `{}`{place}: {}\n", param.name, code(len));

@@ -7,7 +7,7 @@ use syn::spanned::Spanned;
 use syn::{Item, Stmt, parse_quote};
 
 use super::{Parts, allow_rewriting, arithmetic, cases, device, docs};
-use crate::ast::{Param, ParamKind, Shape, hidden};
+use crate::ast::{Form, Param, ParamKind, Shape, hidden};
 use crate::body::{Rewritten, frame, shared_variable};
 
 /// What PTX allows a kernel to declare.
@@ -21,6 +21,9 @@ pub fn kernel(parts: &Parts, body: Rewritten) -> TokenStream {
     let (parameters, _, bounds) = generics.split_for_impl();
     let inputs = kernel.params.iter().filter_map(|param| match (&param.kind, &param.name, param.declared()) {
         (ParamKind::Value, name, ty) => Some(quote!(#name: #ty)),
+        (_, name, _) if let (Form::Tensor { .. }, ty) = (&param.form, &param.ty) => {
+            Some(quote!(#name: impl ::warptally::Bind<'call, #ty>))
+        }
         (ParamKind::Global { .. }, name, ty) => Some(quote!(#name: impl ::warptally::Bind<'call, #ty>)),
         (ParamKind::Shared { .. }, ..) => None,
     });
@@ -84,8 +87,11 @@ fn model(parts: &Parts) -> TokenStream {
         let (text, ty) = (name.unraw().to_string(), param.declared());
         let decode = match kind {
             ParamKind::Value => quote!(value()),
-            _ if param.is_optional => quote!(optional_buffer(&#text)),
-            _ => quote!(buffer(&#text)),
+            _ => match param.form {
+                Form::Plain => quote!(buffer(&#text)),
+                Form::Optional => quote!(optional_buffer(&#text)),
+                Form::Tensor { .. } => quote!(tensor(&#text)),
+            },
         };
         quote!(let #name: #ty = unsafe { #arguments.#decode };)
     });
@@ -94,6 +100,7 @@ fn model(parts: &Parts) -> TokenStream {
     let local_items = parts.function.block.stmts.iter().filter(|statement| {
         !parts.shared.is_empty() && matches!(statement, Stmt::Item(Item::Const(_) | Item::Type(_) | Item::Use(_)))
     });
+    let cluster = kernel.cluster.as_ref().map_or(quote!(1), |blocks| quote!(#blocks));
     let (sizes, bytes) = (shared_sizes(parts), hidden("bytes"));
     let span = parts.shared.last().map_or_else(proc_macro2::Span::call_site, |array| array.name.span());
     let check_size = quote_spanned! {span=>
@@ -125,6 +132,7 @@ fn model(parts: &Parts) -> TokenStream {
                     #check_size;
                     #bytes
                 },
+                cluster: const { (#cluster) as u32 },
                 has_global_atomics: false #(|| <#globals>::IS_ATOMIC)*,
             }
         }
@@ -144,8 +152,13 @@ fn plan(parts: &Parts) -> TokenStream {
         Some(shape) => quote!(#plan.fixed_block(#shape)?),
         None => quote!(#plan.block(#own_block)?),
     };
-    let params = kernel.params.iter().map(|Param { name, ty, kind, .. }| {
+    let params = kernel.params.iter().map(|Param { name, ty, kind, form }| {
         let (text, span) = (name.unraw().to_string(), ty.span());
+        if let Form::Tensor { declared, rows, columns } = form {
+            let [rows, columns] = [rows, columns].map(|side| arithmetic::wide(side));
+            let len = quote!(::warptally::__private::Plan::len);
+            return quote_spanned!(span=> #plan.tensor::<#declared>(#text, #len(#text, #rows)?, #len(#text, #columns)?););
+        }
         let (method, len, refusal) = match kind {
             ParamKind::Value => return quote_spanned!(span=> #plan.value::<#ty>(#text, &#name);),
             ParamKind::Global { len } => (quote_spanned!(span=> global), len, quote!()),

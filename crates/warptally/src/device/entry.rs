@@ -9,7 +9,15 @@ use crate::handle::Buffer;
 use crate::instruction::Register;
 use crate::{Item, Shared, Subscript};
 
+#[cfg(not(target_feature = "sm_90a"))]
 global_asm!(".extern .shared .align 16 .b8 warptally_dynamic_shared[];");
+// A panel's swizzle goes by its address, and repeats every 1,024 bytes.
+#[cfg(target_feature = "sm_90a")]
+global_asm!(".extern .shared .align 1024 .b8 warptally_dynamic_shared[];");
+
+/// A `CUtensorMap`. rustc cannot give a parameter its alignment of 64, so the builder does.
+#[repr(C)]
+pub struct MapParameter([u128; 8]);
 
 /// The length that `#[len]` declares, which every launch has checked to be the buffer's own. Using it in place of that
 /// lets LLVM drop each bounds check that the kernel's `if i < n` implies.
@@ -100,6 +108,19 @@ unsafe fn assume_extent(axis: usize, extent: u32) {
     unsafe {
         assert_unchecked(register(Register::BlockDim, axis) == extent);
         assert_unchecked(register(Register::ThreadIdx, axis) < extent);
+    }
+}
+
+#[inline(always)]
+pub fn require_cluster<const BLOCKS: u32>() {
+    // SAFETY: comments.
+    unsafe {
+        asm!(
+            "// warptally-directive: .explicitcluster",
+            "// warptally-directive: .reqnctapercluster {}, 1, 1",
+            const BLOCKS,
+            options(nomem, nostack),
+        )
     }
 }
 

@@ -4,6 +4,7 @@
 
 pub mod arrays;
 pub mod entry;
+mod hopper;
 mod math;
 mod matrix;
 mod memory;
@@ -11,6 +12,7 @@ pub mod unrolled;
 
 use core::arch::{asm, nvptx};
 
+pub use self::hopper::*;
 pub use self::math::*;
 pub use self::matrix::*;
 pub use self::memory::*;

@@ -7,6 +7,7 @@ use warptally_core::{FaultKind, Hints, Kind, L1Hint, Op, Policy, RawBuffer, Word
 
 use super::collective::{Collective, Request};
 use super::frame::{site_of, visible_place};
+pub use super::hopper::calls::*;
 use super::lane::{Block, Lane, WorkerId};
 use super::log::{Event, Token};
 use super::matrix::Operands;
@@ -40,7 +41,7 @@ impl Mark {
 }
 
 #[inline(never)]
-fn reach_page(lane: &Lane, address: u64) {
+pub(super) fn reach_page(lane: &Lane, address: u64) {
     let (buffer, offset) = locate(address);
     lane.block().pages[buffer].iter().for_each(|pages| pages.reach(offset as u64));
 }
@@ -57,10 +58,10 @@ fn foreign_handle(token: Token, name: &&str) -> ! {
 #[derive(Clone, Copy)]
 pub struct Place {
     pointer: *mut u8,
-    address: u64,
+    pub(super) address: u64,
     /// A handle is `'static`, so a kernel can keep it after `pointer` dangles. Only this worker may follow it.
-    worker: WorkerId,
-    name: &'static &'static str,
+    pub(super) worker: WorkerId,
+    pub(super) name: &'static &'static str,
     /// Whether the handle that starts here is less than the whole of `name`.
     is_part: bool,
 }
@@ -96,7 +97,7 @@ impl Place {
     /// # Safety
     /// The place has `width` bytes in `space`, aligned to that, and so many can be written at `into`.
     #[inline(always)]
-    unsafe fn read(self, space: Space, width: usize, into: *mut u8) {
+    pub(super) unsafe fn read(self, space: Space, width: usize, into: *mut u8) {
         // SAFETY: the caller's promise. No other thread reaches a worker's shared memory.
         unsafe {
             if space == Space::Shared {
@@ -113,7 +114,7 @@ impl Place {
     /// # Safety
     /// The place has `width` bytes in `space`, aligned to that, and so many can be read at `from`.
     #[inline(always)]
-    unsafe fn write(self, space: Space, width: usize, from: *const u8) {
+    pub(super) unsafe fn write(self, space: Space, width: usize, from: *const u8) {
         // SAFETY: as in `read`.
         unsafe {
             if space == Space::Shared {
@@ -310,7 +311,7 @@ pub fn lane_id() -> u32 {
 
 #[inline(always)]
 #[track_caller]
-fn record_here(event: Event, what: &str) -> &'static Lane {
+pub(super) fn record_here(event: Event, what: &str) -> &'static Lane {
     let (lane, location) = (Lane::current(), Location::caller());
     lane.record(visible_place(lane, location, what).with(event), location.line().into());
     lane

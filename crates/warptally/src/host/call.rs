@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 
-use warptally_core::{Buffer, CacheState, Dim3, Fault};
+use warptally_core::{Arg, Buffer, CacheState, Dim3, Fault, TensorMap, Value};
 
 use super::executor::Model;
 use super::plan::{Describe, Plan, Refusable};
@@ -109,6 +109,21 @@ pub struct DeviceLaunch {
     pub dynamic_shared_bytes: u32,
     /// The bytes of each of the entry point's parameters.
     pub parameters: Vec<Vec<u8>>,
+    /// The parameters among those that the driver must make.
+    pub tensor_maps: Vec<DeviceTensor>,
+}
+
+/// What `cuTensorMapEncodeTiled` is told of a row-major matrix. Its box has 64 columns, with the swizzle of 128 bytes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct DeviceTensor {
+    /// An index into [`DeviceLaunch::parameters`].
+    pub parameter: usize,
+    pub address: u64,
+    /// Its elements have 2 bytes.
+    pub rows: u64,
+    pub columns: u64,
+    pub box_rows: u32,
 }
 
 impl<'a> Call<'a> {
@@ -167,13 +182,23 @@ impl<'a> Call<'a> {
         }
         let address =
             |buffer: usize| if let Bound::Device(address) = self.bindings[buffer].memory { address } else { 0 };
-        let parameters = launch.args.iter().map(|arg| arg.value.encode(&address)).collect();
+        let (mut parameters, mut tensor_maps) = (Vec::with_capacity(launch.args.len()), Vec::new());
+        for (parameter, Arg { value, .. }) in launch.args.iter().enumerate() {
+            parameters.push(match value {
+                Value::TensorMap { buffer, map, .. } => {
+                    let (address, rows, columns) = (address(*buffer), map.dims[1], map.dims[0]);
+                    tensor_maps.push(DeviceTensor { parameter, address, rows, columns, box_rows: map.box_dims[1] });
+                    vec![0; TensorMap::BYTES]
+                }
+                _ => value.encode(&address),
+            });
+        }
         let (grid, block, dynamic_shared_bytes) = (launch.grid, launch.block, launch.dynamic_shared);
-        Ok(DeviceLaunch { entry, grid, block, dynamic_shared_bytes, parameters })
+        Ok(DeviceLaunch { entry, grid, block, dynamic_shared_bytes, parameters, tensor_maps })
     }
 
     pub(super) fn plan(&self, is_detailed: bool) -> Refusable<Plan> {
-        let mut plan = Plan::new(self.entry.unwrap_or(self.kernel), self.model.static_shared, self.grid, self.block);
+        let mut plan = Plan::new(self.entry.unwrap_or(self.kernel), &self.model, self.grid, self.block);
         plan.is_detailed = is_detailed;
         (self.describe)(&mut plan)?;
         for (index, binding) in self.bindings.iter().enumerate() {
@@ -191,11 +216,10 @@ impl<'a> Call<'a> {
                 }
             }
         }
-        // An empty batch is checked as one block would be.
-        let grid = plan.launch.grid;
-        plan.launch.grid = Dim3::new(grid.x.max(1), grid.y.max(1), grid.z.max(1));
-        plan.validate()?;
-        plan.launch.grid = grid;
+        // An empty batch launches nothing, so no limit applies to it.
+        if plan.launch.grid.count() > 0 {
+            plan.validate()?;
+        }
         Ok(plan)
     }
 

@@ -77,7 +77,7 @@ impl SourceCase for CaseSource {
 
     fn case(&self, overrides: &[(&str, i128)]) -> Result<Case, String> {
         let mut builder = CaseBuilder {
-            plan: Plan::new(self.entry, self.model.static_shared, None, None),
+            plan: Plan::new(self.entry, &self.model, None, None),
             overrides,
             parameters: Vec::new(),
             file: self.file,

@@ -6,15 +6,19 @@ use std::ptr;
 use std::rc::Rc;
 use std::sync::{Mutex, PoisonError};
 
-use warptally_core::{Arg, Array, Dim3, Executor, Launch, Memory, Resources, Site, SiteId, Space, Value, Worker};
+use warptally_core::{
+    Arg, Array, ClusterTraces, Dim3, Executor, Launch, Memory, Resources, Site, SiteId, Space, Value, Worker,
+};
 
 use super::arrays::SharedArrays;
-use super::backend::Place;
+use super::backend::{Map, Place};
+use super::cluster::Cluster;
 use super::frame::{Function, NO_FUNCTION};
 use super::lane::{Block, WorkerId};
 use super::plan::ABSENT;
 use super::scheduler::Scheduler;
 use crate::Handle;
+use crate::hopper::tensor::Mapped;
 
 /// Runs the kernel for the current lane.
 pub type Body = Box<dyn Fn()>;
@@ -29,6 +33,8 @@ pub struct Model {
     pub bind: Option<unsafe fn(&mut Arguments) -> Body>,
     pub static_shared: usize,
     pub has_global_atomics: bool,
+    /// Blocks along x.
+    pub cluster: u32,
 }
 
 /// Only ptxas knows. This many is typical, and never limits how many blocks are resident.
@@ -41,23 +47,30 @@ pub struct SourceExecutor<'a> {
     /// Each function that has run, and the id of its first site.
     functions: Mutex<Vec<(&'static Function, u32)>>,
     arrays: SharedArrays,
+    clusters: ClusterTraces,
 }
 
 impl<'a> SourceExecutor<'a> {
     /// `launch` must come from the same kernel's plan, and `memory` from its buffers.
     pub fn new(model: Model, launch: &'a Launch, memory: &'a Memory) -> Self {
-        Self { model, launch, memory, functions: Mutex::default(), arrays: SharedArrays::default() }
+        Self {
+            model,
+            launch,
+            memory,
+            functions: Mutex::default(),
+            arrays: SharedArrays::default(),
+            clusters: ClusterTraces::default(),
+        }
     }
-}
 
-impl Executor for SourceExecutor<'_> {
-    fn worker(&self) -> Box<dyn Worker + '_> {
+    fn scheduler(&self) -> Scheduler<'_> {
         let shared_bytes = self.model.static_shared + self.launch.dynamic_shared as usize;
         let block = Rc::new(Block {
             worker: WorkerId::fresh(),
             index: Cell::new(Dim3::default()),
             size: self.launch.block,
             grid: self.launch.grid,
+            cluster: self.model.cluster,
             shared: vec![Cell::new(0); shared_bytes.div_ceil(16)].into(),
             static_shared: self.model.static_shared,
             arrays: self.arrays.for_worker(shared_bytes),
@@ -73,7 +86,17 @@ impl Executor for SourceExecutor<'_> {
         let bind = self.model.bind.expect("only the feature `model` makes executors");
         // SAFETY: the launch is this kernel's, and the worker, which keeps the body and the block, borrows the memory.
         let body = unsafe { bind(&mut Arguments { args, memory, block: &block }) };
-        Box::new(Scheduler::new(block, body, Sites { all: &self.functions, seen: Vec::new() }))
+        Scheduler::new(block, body, Sites { all: &self.functions, seen: Vec::new() })
+    }
+}
+
+impl Executor for SourceExecutor<'_> {
+    fn worker(&self) -> Box<dyn Worker + '_> {
+        Box::new(Cluster::new((0..self.model.cluster).map(|_| self.scheduler()).collect(), &self.clusters))
+    }
+
+    fn cluster(&self) -> Dim3 {
+        Dim3::new(self.model.cluster, 1, 1)
     }
 
     fn site(&self, SiteId(id): SiteId) -> Site {
@@ -108,7 +131,7 @@ impl Sites<'_> {
         find(&self.seen).unwrap_or_else(|| {
             let mut all = self.all.lock().unwrap_or_else(PoisonError::into_inner);
             let id = find(&all).unwrap_or_else(|| {
-                let next = all.last().map_or(0, |(last, first)| first + last.lines.len() as u32);
+                let next = all.last().map_or(0, |(last, first)| first + last.site_count());
                 all.push((function, next));
                 next
             });
@@ -152,6 +175,20 @@ impl Arguments<'_> {
         }
         // SAFETY: the caller's promise.
         Some(unsafe { self.buffer(name) })
+    }
+
+    /// # Safety
+    /// The next argument was made for such a tensor.
+    pub unsafe fn tensor<T: Mapped>(&mut self, name: &'static &'static str) -> T {
+        let (memory, block) = (self.memory, self.block);
+        let &Value::TensorMap { buffer, offset: 0, ref map } = self.next() else {
+            panic!("the launch gives `{name}` no map")
+        };
+        let (raw, _) = memory.raw(buffer);
+        let map = Map { start: Place::global(block, raw, name, buffer), rows: map.dims[1], columns: map.dims[0] };
+        assert!(2 * map.rows * map.columns <= size_of_val(raw) as u64, "the launch's `{name}` is as large as it says");
+        // SAFETY: the caller's promise.
+        unsafe { T::new(map) }
     }
 
     fn next(&mut self) -> &Value {

@@ -33,8 +33,18 @@ impl Function {
         Self { file, first_line, last_line, lines, same_file: AtomicUsize::new(0) }
     }
 
-    pub(super) fn site(&self, point: u32) -> Site {
-        self.line(self.lines.get(point as usize).copied().unwrap_or(self.first_line))
+    /// Its sites are its points and then its lines, for the operations that the macro does not mark.
+    pub(super) fn site(&self, number: u32) -> Site {
+        let past_points = self.first_line + number.saturating_sub(self.lines.len() as u32);
+        self.line(self.lines.get(number as usize).copied().unwrap_or(past_points.min(self.last_line)))
+    }
+
+    pub(super) fn site_of_line(&self, line: u32) -> u32 {
+        self.lines.len() as u32 + line.saturating_sub(self.first_line)
+    }
+
+    pub(super) fn site_count(&self) -> u32 {
+        self.site_of_line(self.last_line) + 1
     }
 
     pub(super) fn line(&self, line: u32) -> Site {

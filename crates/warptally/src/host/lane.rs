@@ -11,6 +11,7 @@ use warptally_core::{Dim3, Pages, WARP_SIZE};
 use super::arrays::SeenArrays;
 use super::collective::Request;
 use super::frame::{Function, NO_FUNCTION};
+use super::hopper::LaneState;
 use super::log::{LogRow, ROWS, Token};
 use super::matrix::Operands;
 
@@ -35,6 +36,8 @@ pub struct Block {
     pub index: Cell<Dim3>,
     pub size: Dim3,
     pub grid: Dim3,
+    /// The blocks of its cluster.
+    pub cluster: u32,
     /// Words of 16 bytes, so that any access is aligned.
     pub shared: Box<[Cell<u128>]>,
     /// How many bytes of `shared` come before the dynamic part.
@@ -68,6 +71,7 @@ pub struct Lane {
     pub request: Cell<Request>,
     pub reply: Cell<u64>,
     pub operands: Cell<Operands>,
+    pub hopper: LaneState,
 }
 
 impl Lane {
@@ -88,6 +92,7 @@ impl Lane {
             request: Cell::default(),
             reply: Cell::new(0),
             operands: Cell::default(),
+            hopper: LaneState::default(),
         }
     }
 

@@ -112,6 +112,8 @@ pub enum Event {
     /// The lane is suspended, here and at a collective. The payload is the line.
     Barrier,
     Collective,
+    /// The same, for the lane's [`Operation`](super::hopper::Operation).
+    Operation,
     /// Closes a group of asynchronous copies.
     Commit,
     /// Waits for such groups. The payload is how many may stay pending.
@@ -120,9 +122,9 @@ pub enum Event {
 
 const ACCESS: u32 = 1 << (EVENT_BITS - 1);
 const CLOSURES: u32 = ACCESS / 2;
-const CONTROLS: [Event; 8] = {
+const CONTROLS: [Event; 9] = {
     use Event::*;
-    [Iteration, Call, Fence, Barrier, Collective, DeviceFence, Commit, Drain]
+    [Iteration, Call, Fence, Barrier, Collective, DeviceFence, Commit, Drain, Operation]
 };
 const KINDS: [Kind; 4] = [Kind::Load, Kind::Store, Kind::Atomic, Kind::Reduction];
 /// The ways in which a kernel's source can make an access.
@@ -156,6 +158,7 @@ impl Event {
             Event::DeviceFence => CLOSURES + 5,
             Event::Commit => CLOSURES + 6,
             Event::Drain => CLOSURES + 7,
+            Event::Operation => CLOSURES + 8,
             Event::Access(op) => {
                 let kind = match op.kind {
                     Kind::Load => 0,

@@ -25,6 +25,20 @@ fn half_of(word: u32, column: usize) -> u16 {
     (word >> (16 * (column % 2))) as u16
 }
 
+pub fn widen(is_bf16: bool, bits: u16) -> f32 {
+    if is_bf16 { bf16_to_f32(bits) } else { f16_to_f32(bits) }
+}
+
+/// The lane that has element `k` of a row of a left factor, or of a column of a right one.
+fn holder(line: usize, k: usize) -> usize {
+    4 * (line % 8) + k % 8 / 2
+}
+
+/// `fragment` gives a lane's registers.
+pub fn element_of_a(fragment: impl Fn(usize) -> [u32; 4], row: usize, k: usize) -> u16 {
+    half_of(fragment(holder(row, k))[row / 8 + k / 8 * 2], k)
+}
+
 /// Lane `8 m + r` comes with row `r` of matrix `m` in `a`, and every lane leaves with its part of each matrix there.
 pub fn distribute(warp: &[Lane], is_transposed: bool) {
     let rows = operands_of(warp);
@@ -42,12 +56,11 @@ pub fn distribute(warp: &[Lane], is_transposed: bool) {
 /// Adds `a × b` to `c`. The sum is rounded once, where a tensor core truncates.
 pub fn multiply(warp: &[Lane], is_bf16: bool) {
     let all = operands_of(warp);
-    let widen = |bits| f64::from(if is_bf16 { bf16_to_f32(bits) } else { f16_to_f32(bits) });
-    let holder = |line: usize, k: usize| &all[4 * (line % 8) + k % 8 / 2];
+    let widen = |bits| f64::from(widen(is_bf16, bits));
     let rows: [[f64; 16]; 16] =
-        array::from_fn(|row| array::from_fn(|k| widen(half_of(holder(row, k).a[row / 8 + k / 8 * 2], k))));
+        array::from_fn(|row| array::from_fn(|k| widen(element_of_a(|lane| all[lane].a, row, k))));
     let columns: [[f64; 16]; 8] =
-        array::from_fn(|column| array::from_fn(|k| widen(half_of(holder(column, k).b[k / 8], k))));
+        array::from_fn(|column| array::from_fn(|k| widen(half_of(all[holder(column, k)].b[k / 8], k))));
     for (id, (lane, own)) in warp.iter().zip(all).enumerate() {
         let c = array::from_fn(|slot| {
             let terms = rows[id / 4 + slot / 2 * 8].iter().zip(columns[2 * (id % 4) + slot % 2]);

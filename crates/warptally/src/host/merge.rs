@@ -69,6 +69,11 @@ impl Cursor {
         self.calls[token.depth()].0.line(line)
     }
 
+    pub fn site_id(&self, token: Token, line: u32) -> SiteId {
+        let (function, first_site) = self.calls[token.depth()];
+        SiteId(first_site + function.site_of_line(line))
+    }
+
     pub fn merge(&mut self, log: &[LogRow], output: &mut Output) -> Pause {
         let log = log.first_chunk().expect("the warp holds a log");
         let early = self.retire().or_else(|| self.merge_converged(log, output)).or_else(|| self.retire());
@@ -187,7 +192,9 @@ impl Cursor {
                     left &= !alike;
                 }
             }
-            Event::Barrier | Event::Collective => return Some(Pause::Waiting { group, token, line: payload as u32 }),
+            Event::Barrier | Event::Collective | Event::Operation => {
+                return Some(Pause::Waiting { group, token, line: payload as u32 });
+            }
         }
         None
     }

@@ -3,10 +3,14 @@
 use std::fmt::Display;
 use std::sync::Arc;
 
-use warptally_core::{Arg, Buffer, CacheState, Dim3, Fill, Launch, Layout, Placement, Scalar, Value};
+use warptally_core::{
+    Arg, Buffer, CacheState, Dim3, Fill, Grouping, Launch, Layout, Placement, Scalar, TensorMap, Value,
+};
 
+use super::executor::Model;
 use crate::access::Access;
 use crate::element::{Field, Number};
+use crate::hopper::tensor::Mapped;
 use crate::instruction::Space;
 use crate::{DeviceCopy, Element, Item, handle};
 
@@ -35,10 +39,16 @@ pub struct Plan {
     pub(super) grid: Option<Dim3>,
     pub(super) block: Option<Dim3>,
     static_shared: usize,
+    cluster: u32,
 }
 
 impl Plan {
-    pub(super) fn new(entry: &str, static_shared: usize, grid: Option<Dim3>, block: Option<Dim3>) -> Self {
+    pub(super) fn new(
+        entry: &str,
+        &Model { static_shared, cluster, .. }: &Model,
+        grid: Option<Dim3>,
+        block: Option<Dim3>,
+    ) -> Self {
         let launch = Launch {
             kernel: entry.to_owned(),
             grid: Dim3::default(),
@@ -59,6 +69,7 @@ impl Plan {
             grid,
             block,
             static_shared,
+            cluster,
         }
     }
 
@@ -98,6 +109,25 @@ impl Plan {
             *fill = fill.clone().by_field(layout.as_ref());
             self.layouts.push(layout);
         }
+    }
+
+    /// In the launch it is a map, in place of an address and a length.
+    pub fn tensor<T: Mapped<Handle: handle::Buffer>>(&mut self, name: &str, rows: u64, columns: u64) {
+        self.global::<T::Handle>(name, rows.saturating_mul(columns));
+        let buffer = self.launch.buffers.len() - 1;
+        let map = TensorMap {
+            element: self.launch.buffers[buffer].element,
+            dims: vec![columns, rows],
+            strides: vec![columns.saturating_mul(2)],
+            box_dims: vec![64, T::ROWS],
+            element_strides: vec![1, 1],
+            swizzle: 128,
+            l2_promotion: 128,
+            fills_nan: false,
+        };
+        self.items[buffer].1 = 16;
+        self.launch.args.truncate(self.launch.args.len() - 2);
+        self.push([name, ""], Value::TensorMap { buffer, offset: 0, map: map.into() });
     }
 
     pub(super) fn omit(&mut self, buffer: usize) {
@@ -167,6 +197,10 @@ impl Plan {
     }
 
     pub(super) fn validate(&self) -> Refusable {
+        if self.cluster != 1 {
+            Grouping::check_cluster(Dim3::new(self.cluster, 1, 1), self.launch.grid)
+                .map_err(|error| error.to_string())?;
+        }
         self.launch.validate().map_err(|error| error.to_string())
     }
 }

@@ -5,11 +5,12 @@ use std::ptr;
 use std::rc::Rc;
 
 use corosensei::CoroutineResult;
-use warptally_core::{BlockTrace, Dim3, Fault, FaultKind, Site, SyncKind, WARP_SIZE, Worker, lanes};
+use warptally_core::{BlockTrace, Dim3, FaultKind, Site, SyncKind, WARP_SIZE, lanes};
 
 use super::collective;
 use super::executor::{Body, Sites};
 use super::fiber::{Fiber, Stacks};
+use super::hopper::{Common, Step, WarpState};
 use super::lane::{Block, Lane};
 use super::log::{Event, LogRow, ROWS, Token};
 use super::merge::{Cursor, Output, Pause};
@@ -49,6 +50,7 @@ struct Warp {
     log: Vec<LogRow>,
     /// The lanes that the block has.
     members: u32,
+    hopper: WarpState,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -60,11 +62,17 @@ enum State {
         token: Token,
         line: u32,
     },
+    /// These lanes have an operation, which may have to wait for other warps.
+    Asking {
+        group: u32,
+        token: Token,
+        line: u32,
+    },
     Ended,
 }
 
 /// A fault of some thread of the block.
-type Failure = Box<(usize, Stop)>;
+pub type Failure = Box<(usize, Stop)>;
 
 impl<'a> Scheduler<'a> {
     pub fn new(block: Rc<Block>, body: Body, sites: Sites<'a>) -> Self {
@@ -73,6 +81,7 @@ impl<'a> Scheduler<'a> {
             state: State::Unstarted,
             cursor: Cursor::new(),
             log: Vec::new(),
+            hopper: WarpState::default(),
             members: u32::MAX >> (WARP_SIZE - (threads - first).min(WARP_SIZE)),
         };
         Self {
@@ -91,29 +100,83 @@ impl<'a> Scheduler<'a> {
         }
     }
 
-    fn run_warps(&mut self, trace: &mut BlockTrace) -> Result<(), Failure> {
-        loop {
-            for warp in 0..self.warps.len() {
-                self.run_turn(warp, trace)?;
-            }
-            if self.warps.iter().all(|warp| warp.state == State::Ended) {
-                return Ok(());
-            }
-            if !self.warps.iter().any(|warp| matches!(warp.state, State::Ready(_))) {
-                self.pass_barrier(trace)?;
-            }
-        }
+    pub fn block(&self) -> &Rc<Block> {
+        &self.block
     }
 
-    fn run_turn(&mut self, index: usize, trace: &mut BlockTrace) -> Result<(), Failure> {
-        if matches!(self.warps[index].state, State::Unstarted | State::Ready(_)) {
+    pub fn start(&mut self, block: Dim3, trace: &mut BlockTrace) {
+        trace.reset(self.warps.len());
+        trace.work = self.warps.len() as u64;
+        (self.steps, self.last_check, self.last_progress) = (0, 0, 0);
+        self.block.index.set(block);
+        self.block.ticks.set(0);
+        // What an earlier block left must not show, or results would depend on which worker ran this one.
+        self.block.shared.iter().for_each(|word| Cell::set(word, 0));
+        self.warps.iter_mut().for_each(|warp| (warp.state, warp.hopper) = (State::Unstarted, WarpState::default()));
+    }
+
+    /// Gives each warp a turn, and says whether any has more to do.
+    pub fn run_round(&mut self, common: &mut Common, trace: &mut BlockTrace) -> Result<bool, Failure> {
+        self.steps = common.steps;
+        for warp in 0..self.warps.len() {
+            self.run_turn(warp, common, trace)?;
+        }
+        if !self.warps.iter().any(|warp| matches!(warp.state, State::Ready(_) | State::Asking { .. })) {
+            self.pass_barrier(trace)?;
+        }
+        common.steps = self.steps;
+        Ok(self.warps.iter().any(|warp| warp.state != State::Ended))
+    }
+
+    pub fn can_run(&self) -> bool {
+        self.warps.iter().any(|warp| matches!(warp.state, State::Ready(_)))
+    }
+
+    /// Each warp that waits for an operation, with whether its wait says much about why nothing moves.
+    pub fn endless_waits(&self, common: &Common) -> impl Iterator<Item = (bool, Failure)> {
+        self.warps.iter().enumerate().filter_map(move |(index, warp)| {
+            let State::Asking { group, token, line } = warp.state else { return None };
+            let thread = index * WARP_SIZE + group.trailing_zeros() as usize;
+            let (is_telling, detail) = common.why_waiting(&self.lanes[thread]);
+            let stop = Stop { kind: FaultKind::Deadlock, site: warp.cursor.site(token, line), detail };
+            Some((is_telling, Box::new((thread, stop))))
+        })
+    }
+
+    pub fn thread(&self, index: usize) -> Dim3 {
+        self.lanes[index].thread
+    }
+
+    /// Says whether the lanes can go on.
+    fn operate(
+        &mut self,
+        index: usize,
+        group: u32,
+        (token, line): (Token, u32),
+        common: &mut Common,
+        trace: &mut BlockTrace,
+    ) -> Result<bool, Failure> {
+        let (warp, first) = (&mut self.warps[index], index * WARP_SIZE);
+        let (site, lanes) = (warp.cursor.site_id(token, line), &self.lanes[first..]);
+        let mut step = Step { common, trace, warp: index, state: &mut warp.hopper, site, turn: &mut self.steps };
+        step.run(lanes, group, warp.cursor.live).map_err(|(lane, kind, detail)| {
+            Box::new((first + lane, Stop { kind, site: warp.cursor.site(token, line), detail }))
+        })
+    }
+
+    fn run_turn(&mut self, index: usize, common: &mut Common, trace: &mut BlockTrace) -> Result<(), Failure> {
+        if matches!(self.warps[index].state, State::Unstarted | State::Ready(_) | State::Asking { .. }) {
             trace.resume(index, self.steps as u32);
         }
         for _ in 0..TURN {
-            match self.warps[index].state {
+            let state = self.warps[index].state;
+            match state {
                 State::Unstarted => self.start_lanes(index)?,
                 State::Ready(group) => self.resume_lanes(index, group),
-                State::AtBarrier { .. } | State::Ended => break,
+                State::Asking { group, token, line } if self.operate(index, group, (token, line), common, trace)? => {
+                    self.resume_lanes(index, group);
+                }
+                State::Asking { .. } | State::AtBarrier { .. } | State::Ended => break,
             }
             let warp = &mut self.warps[index];
             let mut output = Output { trace, sites: &mut self.sites, warp: index, steps: &mut self.steps };
@@ -122,6 +185,9 @@ impl<'a> Scheduler<'a> {
                 self.spare_logs.push(std::mem::take(&mut warp.log));
             }
             self.warps[index].state = self.state_after(index, pause, trace)?;
+            if self.warps[index].state == State::Ended {
+                common.note_exit(self.block.index.get(), index);
+            }
             if self.steps > self.last_check + CHECK_INTERVAL {
                 self.check_limits(index, trace)?;
             }
@@ -140,6 +206,9 @@ impl<'a> Scheduler<'a> {
             return collective::answer(&self.lanes[first..], group, cursor.live & !group, &mut trace.warps[index])
                 .map(|()| State::Ready(group))
                 .map_err(|(lane, detail)| divergent(first + lane, cursor.site(token, line), detail));
+        }
+        if token.event() == Event::Operation {
+            return Ok(State::Asking { group, token, line });
         }
         // A thread may return before a barrier.
         match lanes(cursor.live & !group).next() {
@@ -223,7 +292,7 @@ impl<'a> Scheduler<'a> {
         })?;
         let (block, lanes, body) = (Rc::as_ptr(&self.block), self.lanes.as_ptr(), ptr::from_ref(&*self.body));
         Ok(Fiber::with_stack(stack, move |yielder, ()| {
-            // SAFETY: no fiber outlives `run_block`, and the scheduler neither changes nor drops these meanwhile.
+            // SAFETY: no fiber outlives `run_cluster`, and the scheduler neither changes nor drops these meanwhile.
             let (block, body) = unsafe { (&*block, &*body) };
             while let (next, end) = block.unstarted.get()
                 && next < end
@@ -247,7 +316,7 @@ impl<'a> Scheduler<'a> {
             let (lane, slot) = (&self.lanes[index * WARP_SIZE + id], &mut self.fibers[index * WARP_SIZE + id]);
             lane.next.set(log);
             lane.end.set(log.wrapping_add(ROWS));
-            // SAFETY: `run_block` replaces it before the lanes can be dropped.
+            // SAFETY: `run_cluster` replaces it before the lanes can be dropped.
             unsafe { Lane::set_current(lane) };
             if let Some(fiber) = slot.take_if(|fiber| matches!(fiber.resume(()), CoroutineResult::Return(()))) {
                 self.stacks.put(fiber.into_stack());
@@ -298,45 +367,22 @@ impl<'a> Scheduler<'a> {
         Err(Box::new((index * WARP_SIZE + group.trailing_zeros() as usize, stop)))
     }
 
+    pub fn end(&mut self) {
+        self.stacks.end_block();
+    }
+
     /// Unwinding runs the kernel's destructors, and a kernel can catch it, so each lane must be current meanwhile.
     #[cold]
-    fn abandon_fibers(&mut self) {
+    pub fn abandon_fibers(&mut self) {
         self.block.unstarted.set((0, 0));
         for (lane, slot) in self.lanes.iter().zip(&mut self.fibers) {
             let Some(mut fiber) = slot.take() else { continue };
-            // SAFETY: `run_block` replaces it before the lanes can be dropped.
+            // SAFETY: `run_cluster` replaces it before the lanes can be dropped.
             unsafe { Lane::set_current(lane) };
             // The block has its fault already.
             let _ = unwind::catch(|| fiber.force_unwind());
             self.stacks.put(fiber.into_stack());
         }
-    }
-}
-
-impl Worker for Scheduler<'_> {
-    fn run_block(&mut self, block: Dim3, trace: &mut BlockTrace) -> Result<(), Fault> {
-        trace.reset(self.warps.len());
-        trace.work = self.warps.len() as u64;
-        (self.steps, self.last_check, self.last_progress) = (0, 0, 0);
-        self.block.index.set(block);
-        self.block.ticks.set(0);
-        // What an earlier block left must not show, or results would depend on which worker ran this one.
-        self.block.shared.iter().for_each(|word| Cell::set(word, 0));
-        self.warps.iter_mut().for_each(|warp| warp.state = State::Unstarted);
-
-        let outer = Lane::try_current().map_or(ptr::null(), ptr::from_ref);
-        let failure = match unwind::catch(|| self.run_warps(trace)) {
-            Ok(result) => result.err().map(|failure| (self.lanes[failure.0].thread, failure.1)),
-            Err(stop) => Some((Lane::try_current().map_or_else(Dim3::default, |lane| lane.thread), stop)),
-        };
-        if failure.is_some() {
-            self.abandon_fibers();
-        }
-        // SAFETY: it was current when this call began. Nothing above unwinds, so no lane stays current past here.
-        unsafe { Lane::set_current(outer) };
-        self.stacks.end_block();
-        trace.finish();
-        failure.map_or(Ok(()), |(thread, Stop { kind, site, detail })| Err(Fault { kind, site, block, thread, detail }))
     }
 }
 
