@@ -1,9 +1,10 @@
-"""Times kernels-rs beside nvcc, PyTorch, CUB and cuBLAS, and prints the tables of docs/evidence.md.
+"""Times the library beside nvcc, PyTorch, `torch.compile`, CUB and cuBLAS, and prints the tables of docs/evidence.md.
 
     cargo xtask bench --launches > launches.json
-    python3 benches/peers/compare.py launches.json
+    cargo run -p kernels-hopper -- bench --launches > hopper.json
+    python3 benches/peers/compare.py launches.json hopper.json
 
-The second command needs a GPU, PyTorch and CuPy, and nvcc unless --cub is given. It needs no Rust.
+The last command needs a GPU, PyTorch and CuPy, and nvcc unless --cub is given. It needs no Rust.
 """
 
 import argparse
@@ -19,10 +20,13 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from contests import GROUND_TRUTH, LIBRARY, Contest, Peers, Run, ground_truth
+from contest import Contest, Peers, Run
+from contests import GENERAL, GROUND_TRUTH, ground_truth
+from inference import INFERENCE
 from launch import Case, Module
 
 HERE = Path(__file__).resolve().parent
+LIBRARY = GENERAL | INFERENCE
 ROUNDS = 21
 SWEEP_BYTES = 1 << 30
 CUB_SCRATCH_BYTES = 64 << 20
@@ -34,6 +38,7 @@ TOLERANCE = {torch.float32: 1e-5, torch.bfloat16: 5e-3}
 class Result:
     name: str
     needed_bytes: int | None
+    flops: int | None
     # In microseconds.
     ours: float
     peers: dict[str, float]
@@ -47,26 +52,28 @@ class Result:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("launches", type=Path, help="the output of `bench --launches`")
+    parser.add_argument("launches", type=Path, nargs="+", help="the output of `bench --launches`")
     parser.add_argument("--cub", type=Path, help="cub.cu, built already as a shared library")
     options = parser.parse_args()
-    launches = json.loads(options.launches.read_text())
-    if launches["schema"] != 1:
-        sys.exit(f"{options.launches}: this script reads schema 1, not {launches['schema']}")
+    suites = [json.loads(path.read_text()) for path in options.launches]
+    for path, suite in zip(options.launches, suites, strict=True):
+        if suite["schema"] != 1:
+            sys.exit(f"{path}: this script reads schema 1, not {suite['schema']}")
 
     torch.manual_seed(0)
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
     sweep = torch.zeros(SWEEP_BYTES // 4, device="cuda")
-    module = Module(launches["ptx"])
+    modules = [Module(suite["ptx"]) for suite in suites]
     nvcc = Module((HERE / "../../testdata/ground-truth/kernels.ptx").read_text())
     peers = Peers(nvcc, load_cub(options.cub), torch.empty(CUB_SCRATCH_BYTES, dtype=torch.uint8, device="cuda"))
 
     library: list[Result] = []
     forms: list[Result] = []
     wrong: list[str] = []
-    for description in launches["cases"]:
-        name = description["name"]
-        kernel = name.split("/")[0]
+    for module, description in [
+        (it, case) for it, suite in zip(modules, suites, strict=True) for case in suite["cases"]
+    ]:
+        kernel, name = description["name"].split("/")[0], f"{description['name']} {module.target}"
         print(name, file=sys.stderr, flush=True)
         if kernel not in GROUND_TRUTH and kernel not in LIBRARY:
             sys.exit(f"{name} has no peer; give it one in contests.py, or leave it out of the launches")
@@ -74,10 +81,10 @@ def main() -> None:
         contest = LIBRARY[kernel](case, peers) if kernel in LIBRARY else ground_truth(case, peers, kernel)
         wrong += [f"{name} differs from {peer}" for peer in disagreeing(contest)]
         ours, *theirs = median_times([contest.ours, *contest.peers.values()], sweep)
-        result = Result(name, contest.needed_bytes, ours, dict(zip(contest.peers, theirs, strict=True)))
+        result = Result(name, contest.needed_bytes, contest.flops, ours, dict(zip(contest.peers, theirs, strict=True)))
         (library if kernel in LIBRARY else forms).append(result)
 
-    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, {launches['compiler']}")
+    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, {suites[0]['compiler']}")
     print_library(library)
     print_forms(forms)
     if wrong:
@@ -142,6 +149,8 @@ def print_library(results: list[Result]) -> None:
     for result in results:
         rate = result.gigabytes_per_second(result.ours)
         speed, share = f"{rate:,.0f}" if rate else "", f"{rate / copies[0]:.0%}" if rate and copies else ""
+        if result.flops:
+            speed = f"{result.flops / result.ours / 1e6:,.1f} TFLOP/s"
         peers = "; ".join(f"{name} {time:,.1f}" for name, time in result.peers.items())
         print(f"| `{result.name}` | {result.ours:,.1f} | {speed} | {share} | {peers} | {result.ratio():.3f} |")
     if ratios := [result.ratio() for result in results if result.needed_bytes]:

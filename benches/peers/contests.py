@@ -1,8 +1,7 @@
-"""What each of our kernels is compared with. Both sides get the same inputs and, where they can, the same output."""
+"""The peers of the library's general kernels, and of the Rust forms of nvcc's."""
 
-import ctypes
+import struct
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import cupy
 import numpy as np
@@ -11,51 +10,8 @@ import torch.nn.functional as F
 from cupy_backends.cuda.libs import cublas
 from torch import Tensor
 
-from launch import Case, Module
-
-Run = Callable[[], Tensor]
-
-
-@dataclass
-class Contest:
-    # Whatever a contender changes; it is put back before each one's result is checked.
-    output: Tensor
-    ours: Run
-    peers: dict[str, Run]
-    # The least that DRAM must carry, or None if the kernel is not bound by it.
-    needed_bytes: int | None
-
-
-@dataclass
-class Peers:
-    nvcc: Module
-    cub_library: ctypes.CDLL
-    cub_scratch: Tensor
-
-    def cub(self, name: str, src: Tensor, dst: Tensor) -> Run:
-        function = getattr(self.cub_library, f"cub_{name}")
-        function.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int]
-
-        def run() -> Tensor:
-            scratch = self.cub_scratch
-            if error := function(scratch.data_ptr(), scratch.nbytes, src.data_ptr(), dst.data_ptr(), len(src)):
-                raise RuntimeError(f"cub_{name} gave CUDA error {error}")
-            return dst
-
-        return run
-
-
-def contest(case: Case, output: str, peers: dict[str, Run], needed_bytes: int | None, zero: str = "") -> Contest:
-    """Ours is one launch. Clearing the buffer `zero` before it counts towards its time."""
-
-    def ours() -> Tensor:
-        if zero:
-            case[zero].zero_()
-        case.run()
-        return case[output]
-
-    return Contest(case[output], ours, peers, needed_bytes)
-
+from contest import Contest, Peers, Run, both, compiled, contest
+from launch import Case
 
 # The arguments of each kernel of testdata/ground-truth/kernels.cu by our names for them, and its output.
 GROUND_TRUTH = {
@@ -94,26 +50,25 @@ def ground_truth(case: Case, peers: Peers, kernel: str) -> Contest:
 
 
 def copy(case: Case, _: Peers) -> Contest:
-    return contest(case, "dst", {"PyTorch copy_": lambda: case["dst"].copy_(case["src"])}, case.bytes("src", "dst"))
+    src, dst = case["src"], case["dst"]
+    others = {"PyTorch copy_": lambda: dst.copy_(src)} | compiled(lambda: src.clone())
+    return contest(case, "dst", others, case.bytes("src", "dst"))
 
 
 def axpy(case: Case, _: Peers) -> Contest:
     x, y, alpha = case["x"], case["y"], case.real("alpha")
-    return contest(case, "y", {"PyTorch add_": lambda: y.add_(x, alpha=alpha)}, case.bytes("x", "y", "y"))
+    return contest(case, "y", both("add_", lambda: y.add_(x, alpha=alpha)), case.bytes("x", "y", "y"))
 
 
 def triad(case: Case, _: Peers) -> Contest:
-    a, b, c, alpha = case["a"], case["b"], case["c"], case.real("alpha")
-    return contest(case, "a", {"PyTorch add": lambda: torch.add(b, c, alpha=alpha, out=a)}, case.bytes("a", "b", "c"))
+    b, c, alpha = case["b"], case["c"], case.real("alpha")
+    return contest(case, "a", both("add", lambda: torch.add(b, c, alpha=alpha)), case.bytes("a", "b", "c"))
 
 
 def elementwise(case: Case, _: Peers) -> Contest:
     src, dst = case["src"], case["dst"]
-    if dst.dtype == torch.bfloat16:
-        return contest(case, "dst", {"PyTorch copy_": lambda: dst.copy_(src)}, case.bytes("src", "dst"))
-    return contest(
-        case, "dst", {"PyTorch silu": lambda: torch.ops.aten.silu.out(src, out=dst)}, case.bytes("src", "dst")
-    )
+    others = both("silu", lambda: F.silu(src)) if dst.dtype == src.dtype else both("to", lambda: src.to(dst.dtype))
+    return contest(case, "dst", others, case.bytes("src", "dst"))
 
 
 def reduction(case: Case, finish: str, result: Tensor, peers: dict[str, Run], *inputs: str) -> Contest:
@@ -125,8 +80,9 @@ def reduction(case: Case, finish: str, result: Tensor, peers: dict[str, Run], *i
 
     def ours() -> Tensor:
         case.run()
-        args = [np.uint32(len(partials)), partials, np.uint64(len(partials)), result, np.uint64(1)]
-        case.module.launch(finish, [1], [256], args)
+        n = len(partials)
+        args = [struct.pack("I", n), partials, struct.pack("Q", n), result, struct.pack("Q", 1)]
+        case.module.launch(finish, [1, 1, 1], [256, 1, 1], args)
         return result
 
     return Contest(result, ours, peers, case.bytes(*inputs))
@@ -134,30 +90,33 @@ def reduction(case: Case, finish: str, result: Tensor, peers: dict[str, Run], *i
 
 def total(case: Case, peers: Peers) -> Contest:
     src, result = case["src"], torch.zeros(1, device="cuda")
-    return reduction(case, "sum", result, {"CUB Sum": peers.cub("sum", src, result), "PyTorch sum": src.sum}, "src")
+    others = {"CUB Sum": peers.cub("sum", src, result)} | both("sum", lambda: src.sum())
+    return reduction(case, "sum", result, others, "src")
 
 
 def largest(case: Case, peers: Peers) -> Contest:
     src, result = case["src"], torch.zeros(1, device="cuda")
-    return reduction(case, "largest", result, {"CUB Max": peers.cub("max", src, result), "PyTorch max": src.max}, "src")
+    others = {"CUB Max": peers.cub("max", src, result)} | both("max", lambda: src.max())
+    return reduction(case, "largest", result, others, "src")
 
 
 def dot(case: Case, _: Peers) -> Contest:
-    result = torch.zeros(1, device="cuda")
-    return reduction(case, "sum", result, {"PyTorch dot (cuBLAS)": lambda: torch.dot(case["a"], case["b"])}, "a", "b")
+    a, b, result = case["a"], case["b"], torch.zeros(1, device="cuda")
+    others = {"PyTorch dot (cuBLAS)": lambda: torch.dot(a, b)} | compiled(lambda: (a * b).sum())
+    return reduction(case, "sum", result, others, "a", "b")
 
 
 def prefix_sum(case: Case, peers: Peers) -> Contest:
     src, dst = case["src"], case["dst"]
-    others = {
-        "CUB InclusiveSum": peers.cub("prefix_sum", src, dst),
-        "PyTorch cumsum": lambda: torch.cumsum(src, 0, dtype=torch.int32, out=dst),
-    }
+    others = {"CUB InclusiveSum": peers.cub("prefix_sum", src, dst)}
+    others |= both("cumsum", lambda: torch.cumsum(src, 0, dtype=torch.int32))
     return contest(case, "dst", others, case.bytes("src", "dst"), zero="status")
 
 
 def histogram(case: Case, peers: Peers) -> Contest:
-    others = {"CUB HistogramEven": peers.cub("histogram", case["bytes"], case["bins"])}
+    src, bins = case["bytes"], case["bins"]
+    others = {"CUB HistogramEven": peers.cub("histogram", src, bins)}
+    others |= compiled(lambda: torch.zeros_like(bins).index_add(0, src.int(), torch.ones_like(src, dtype=bins.dtype)))
     return contest(case, "bins", others, case.bytes("bytes"), zero="bins")
 
 
@@ -173,14 +132,16 @@ def transpose(case: Case, _: Peers) -> Contest:
         )
         return dst
 
-    others = {"cuBLAS geam": geam, "PyTorch copy_": lambda: dst.copy_(src.T)}
+    others = {
+        "cuBLAS geam": geam,
+    } | both("contiguous", lambda: src.T.contiguous())
     return contest(case, "dst", others, case.bytes("src", "dst"))
 
 
 def gather(case: Case, _: Peers) -> Contest:
-    table, dst = case["table"], case["dst"]
+    table = case["table"]
     index = case["index"].random_(len(table))
-    others: dict[str, Run] = {"PyTorch index_select": lambda: torch.index_select(table, 0, index, out=dst)}
+    others = both("index_select", lambda: torch.index_select(table, 0, index))
     return contest(case, "dst", others, case.bytes("index", "dst", "dst"))
 
 
@@ -188,48 +149,52 @@ def scatter(case: Case, _: Peers) -> Contest:
     src, table = case["src"], case["table"]
     wide_index = torch.randperm(len(table), device="cuda")[: len(src)]
     case["index"].copy_(wide_index)
-    others: dict[str, Run] = {"PyTorch scatter_": lambda: table.scatter_(0, wide_index, src)}
+    others = both("scatter_", lambda: table.scatter_(0, wide_index, src))
     return contest(case, "table", others, case.bytes("index", "src", "src"))
 
 
 def embedding(case: Case, _: Peers) -> Contest:
     table = case["table"].view(case.integer("rows"), -1)
     index = case["index"].copy_(torch.randperm(len(table), device="cuda")[: len(case["index"])])
-    return contest(case, "dst", {"PyTorch embedding": lambda: F.embedding(index, table)}, case.bytes("dst", "dst"))
+    return contest(case, "dst", both("embedding", lambda: F.embedding(index, table)), case.bytes("dst", "dst"))
 
 
 def stencil(case: Case, _: Peers) -> Contest:
     shape = [case.integer(axis) for axis in ("depth", "height", "width") if axis in case.args]
     src, convolve = case["src"].view(1, 1, *shape), F.conv3d if len(shape) == 3 else F.conv2d
     distance = np.abs(np.indices([3] * len(shape)) - 1).sum(axis=0)
-    weights = np.select([distance == 0, distance == 1], [case.real("centre"), case.real("side")])
+    centre, side = case.real("centre"), case.real("side")
+    weights = np.select([distance == 0, distance == 1], [centre, side])
     weight = torch.tensor(weights, dtype=torch.float32, device="cuda")[None, None]
-    others: dict[str, Run] = {f"PyTorch conv{len(shape)}d": lambda: convolve(src, weight, padding=1)}
+    # Padding one end by 1 and the other by -1 shifts an axis.
+    shifts = [[0, 0] * axis + [step, -step] for axis in range(len(shape)) for step in (1, -1)]
+    others = {f"PyTorch conv{len(shape)}d": lambda: convolve(src, weight, padding=1)}
+    others |= compiled(lambda: centre * src + side * sum(F.pad(src, shift) for shift in shifts))
     return contest(case, "dst", others, case.bytes("src", "dst"))
 
 
 def softmax(case: Case, _: Peers) -> Contest:
     src = case["src"].view(case.integer("rows"), -1)
-    return contest(case, "dst", {"PyTorch softmax": lambda: torch.softmax(src, 1)}, case.bytes("src", "dst"))
+    return contest(case, "dst", both("softmax", lambda: torch.softmax(src, 1)), case.bytes("src", "dst"))
 
 
 def rms_norm(case: Case, _: Peers) -> Contest:
     src, weight, epsilon = case["src"].view(case.integer("rows"), -1), case["weight"], case.real("epsilon")
-    others: dict[str, Run] = {"PyTorch rms_norm": lambda: F.rms_norm(src, weight.shape, weight, epsilon)}
+    others = both("rms_norm", lambda: F.rms_norm(src, weight.shape, weight, epsilon))
     return contest(case, "dst", others, case.bytes("src", "dst"))
 
 
 def layer_norm(case: Case, _: Peers) -> Contest:
     src, weight, epsilon = case["src"].view(case.integer("rows"), -1), case["weight"], case.real("epsilon")
-    others: dict[str, Run] = {
-        "PyTorch layer_norm": lambda: F.layer_norm(src, weight.shape, weight, case["bias"], epsilon)
-    }
+    bias = case["bias"]
+    others = both("layer_norm", lambda: F.layer_norm(src, weight.shape, weight, bias, epsilon))
     return contest(case, "dst", others, case.bytes("src", "dst"))
 
 
 def gemv(case: Case, _: Peers) -> Contest:
     a, x, y = case["a"].view(case.integer("rows"), -1), case["x"], case["y"]
-    return contest(case, "y", {"PyTorch mv (cuBLAS)": lambda: torch.mv(a, x, out=y)}, case.bytes("a", "x", "y"))
+    others = {"PyTorch mv (cuBLAS)": lambda: torch.mv(a, x, out=y)} | compiled(lambda: (a * x).sum(1))
+    return contest(case, "y", others, case.bytes("a", "x", "y"))
 
 
 def spmv(case: Case, _: Peers) -> Contest:
@@ -239,17 +204,20 @@ def spmv(case: Case, _: Peers) -> Contest:
     starts[0], starts[-1] = 0, len(values)
     # cuSPARSE takes a row's columns in any order, though PyTorch's own check would not.
     a = torch.sparse_csr_tensor(starts, columns.random_(len(x)), values, (len(y), len(x)), check_invariants=False)
-    others: dict[str, Run] = {"PyTorch mv (cuSPARSE)": lambda: torch.addmv(y, a, x, beta=0, out=y)}
+    # Inductor has no sparse tensors, so it is told each entry's row.
+    rows = torch.repeat_interleave(starts.diff())
+    others = {"PyTorch mv (cuSPARSE)": lambda: torch.addmv(y, a, x, beta=0, out=y)}
+    others |= compiled(lambda: torch.zeros_like(y).index_add(0, rows, values * x[columns]))
     return contest(case, "y", others, case.bytes("starts", "columns", "values", "x", "y"))
 
 
 def sgemm(case: Case, _: Peers) -> Contest:
     m, n = case.integer("m"), case.integer("n")
     a, b, c = case["a"].view(m, -1), case["b"].view(-1, n), case["c"].view(m, n)
-    return contest(case, "c", {"PyTorch mm (cuBLAS)": lambda: torch.mm(a, b, out=c)}, None)
+    return contest(case, "c", {"PyTorch mm (cuBLAS)": lambda: torch.mm(a, b, out=c)}, None, flops=2 * a.numel() * n)
 
 
-LIBRARY: dict[str, Callable[[Case, Peers], Contest]] = {
+GENERAL: dict[str, Callable[[Case, Peers], Contest]] = {
     "copy": copy,
     "axpy": axpy,
     "triad": triad,

@@ -6,7 +6,7 @@ use std::sync::{PoisonError, RwLock};
 
 use warptally::{Call, Dim3};
 
-use crate::Error;
+use crate::{Error, tensor_map};
 
 /// A module that the driver has loaded.
 pub trait Module {
@@ -48,6 +48,9 @@ impl<M: Module> Functions<M> {
         let mut checked = call.device_launch()?;
         if checked.grid.count() == 0 {
             return Ok(());
+        }
+        for tensor in &checked.tensor_maps {
+            checked.parameters[tensor.parameter].copy_from_slice(&tensor_map::encode(tensor)?);
         }
         let mut parameters = Vec::from_iter(checked.parameters.iter_mut().map(|bytes| bytes.as_mut_ptr().cast()));
         let [grid, block] = [checked.grid, checked.block].map(|Dim3 { x, y, z }| (x, y, z));

@@ -10,6 +10,7 @@ pub mod cudarc;
 mod cust;
 mod functions;
 mod lent;
+mod tensor_map;
 
 #[cfg(feature = "cust")]
 pub use self::cust::{Kernels, input, output};
@@ -23,6 +24,8 @@ pub enum Error {
     Refused(#[from] warptally::Error),
     #[error("`{kernel}` needs {bytes} bytes of dynamic shared memory, which this GPU cannot give a block")]
     SharedMemory { kernel: &'static str, bytes: u32 },
+    #[error("the driver made no tensor map: {0}")]
+    TensorMap(String),
     #[cfg(feature = "cust")]
     #[error("the driver failed: {0}")]
     Driver(#[from] ::cust::error::CudaError),

@@ -3,7 +3,7 @@
 use std::error::Error;
 
 use cudarc::driver::CudaContext;
-use cudarc::driver::sys::CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH;
+use cudarc::driver::sys::CUgraphInstantiate_flags;
 use cudarc::driver::sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
 use kernels_rs::library::attention::causal_attention;
 use kernels_rs::library::gated::swiglu;
@@ -54,7 +54,7 @@ pub fn layer(inputs: &Inputs) -> Result<Vec<bf16>, Box<dyn Error>> {
     launch(linear(TOKENS, 2 * HIDDEN, WIDTH, &normed, &to_gates, &mut gates))?;
     launch(swiglu(TOKENS, HIDDEN, &gates, &mut gated))?;
     launch(linear(TOKENS, WIDTH, HIDDEN, &gated, &down, &mut out))?;
-    let graph = gpu.end_capture(CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH)?.ok_or("nothing was captured")?;
+    let graph = gpu.end_capture(CUgraphInstantiate_flags(0))?.ok_or("nothing was captured")?;
 
     graph.launch()?;
     gpu.synchronize()?;

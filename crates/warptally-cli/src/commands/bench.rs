@@ -107,6 +107,17 @@ impl Benchmark<'_> {
                 let buffer = &buffers[buffer];
                 json!({ "name": buffer.name, "type": buffer.element, "len": buffer.len, "offset": offset })
             }
+            Value::TensorMap { buffer, offset, ref map } => {
+                let (buffer, bytes) = (&buffers[buffer], arg.value.encode(&|_| 0));
+                let map = json!({
+                    "dims": map.dims, "strides": map.strides, "box": map.box_dims, "element_strides": map.element_strides,
+                    "swizzle": map.swizzle, "l2_promotion": map.l2_promotion,
+                });
+                json!({
+                    "name": arg.name, "type": buffer.element, "len": buffer.len, "offset": offset, "tensor_map": map,
+                    "bytes": bytes,
+                })
+            }
             _ => json!({ "name": arg.name, "bytes": arg.value.encode(&|_| 0) }),
         });
         let [grid, block] = [grid, block].map(|shape| [shape.x, shape.y, shape.z]);
