@@ -52,7 +52,8 @@ pub fn element(input: &DeriveInput) -> Result<TokenStream> {
     let types: Vec<_> = fields(input)?.iter().map(|field| &field.ty).collect();
     let members: Vec<_> = fields(input)?.members().collect();
     let names = members.iter().map(|member| member.to_token_stream().to_string());
-    let numbers = types.iter().map(|ty| quote_spanned!(ty.span()=> ::warptally::__private::number_of::<#ty>()));
+    let parts =
+        Vec::from_iter(types.iter().map(|ty| quote_spanned!(ty.span()=> ::warptally::__private::part::<#ty>())));
     let (name, mut generics) = (&input.ident, input.generics.clone());
     bound_all(&mut generics, &quote!(::warptally::Element));
     let (parameters, arguments, bounds) = generics.split_for_impl();
@@ -76,23 +77,23 @@ pub fn element(input: &DeriveInput) -> Result<TokenStream> {
         unsafe impl #parameters ::warptally::Element for #name #arguments #bounds {
             const NUMBER: ::warptally::__private::Number = {
                 #no_padding;
-                ::warptally::__private::common_number(&[#(#numbers),*])
+                ::warptally::__private::common_number(&[#(#parts.number),*])
             };
             const WIDTH: usize = {
                 let _ = <Self as ::warptally::Element>::NUMBER;
                 #not_empty;
                 if ::core::mem::align_of::<Self>() < 16 { ::core::mem::align_of::<Self>() } else { 16 }
             };
-            const IS_ANY_BITS: bool = #(::warptally::__private::is_any_bits::<#types>())&&*;
+            const IS_ANY_BITS: bool = #(#parts.is_any_bits)&&*;
 
             #[inline(always)]
             unsafe fn is_valid(bytes: *const u8) -> bool {
                 // SAFETY: each field is inside the element.
-                unsafe { #(::warptally::__private::is_valid::<#types>(bytes.add(::core::mem::offset_of!(Self, #members))))&&* }
+                unsafe { #((#parts.is_valid)(bytes.add(::core::mem::offset_of!(Self, #members))))&&* }
             }
 
             fn visit_fields(name: &'static str, offset: usize, visit: &mut dyn FnMut(::warptally::__private::Field)) {
-                #(::warptally::__private::visit_fields::<#types>(
+                #((#parts.visit_fields)(
                     if name.is_empty() { #names } else { name },
                     offset + ::core::mem::offset_of!(Self, #members),
                     visit,
@@ -113,7 +114,7 @@ fn enum_element(input: &DeriveInput, data: &DataEnum) -> Result<TokenStream> {
     Ok(quote! {
         // SAFETY: it is laid out as its integer, and 0 is a variant.
         unsafe impl ::warptally::Element for #name {
-            const NUMBER: ::warptally::__private::Number = ::warptally::__private::number_of::<#repr>();
+            const NUMBER: ::warptally::__private::Number = <#repr as ::warptally::Element>::NUMBER;
             const WIDTH: usize = ::core::mem::size_of::<#repr>();
             const IS_ANY_BITS: bool = false;
 

@@ -16,7 +16,7 @@ pub(crate) fn check(case: &Case, coverage: &Coverage, from: &str, run: &mut Run,
         Err(why) => return answer(Outcome::Failed, format!("the reference function panicked: {why}")),
     };
     let (footprint, is_partial) = (&run.observed.footprint, coverage.is_extrapolated());
-    let is_settled = |buffer: usize| !exempt[buffer] && !(is_partial && footprint.is_accumulated(buffer));
+    let is_settled = |buffer: usize| !(exempt[buffer] || is_partial && footprint.is_accumulated(buffer));
     let expected = Vec::from_iter(expected.iter().map(Option::as_deref));
     let actual = run.memory.contents(|buffer| expected[buffer].is_some() && is_settled(buffer));
     let counts = |buffer, byte| !is_partial || footprint.writes(buffer, byte);

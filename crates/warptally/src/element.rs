@@ -29,15 +29,11 @@ pub fn visit_fields<T: Item>(name: &'static str, offset: usize, visit: &mut dyn 
     starts.for_each(|start| T::Element::visit_fields(name, start, visit));
 }
 
-pub const fn is_any_bits<T: Item>() -> bool {
-    T::Element::IS_ANY_BITS
-}
-
 /// # Safety
 /// As many bytes as a `T` has can be read at `bytes`.
 #[inline(always)]
 pub unsafe fn is_valid<T: Item>(bytes: *const u8) -> bool {
-    if const { is_any_bits::<T>() } {
+    if T::Element::IS_ANY_BITS {
         return true;
     }
     let mut starts = (0..size_of::<T>()).step_by(size_of::<T::Element>());
@@ -45,8 +41,18 @@ pub unsafe fn is_valid<T: Item>(bytes: *const u8) -> bool {
     starts.all(|start| unsafe { T::Element::is_valid(bytes.add(start)) })
 }
 
-pub const fn number_of<T: Item>() -> Number {
-    T::Element::NUMBER
+/// All that a derived struct asks of a field's type. It comes from one function, so that a wrong type is one error.
+pub struct Part {
+    pub number: Number,
+    pub is_any_bits: bool,
+    pub is_valid: unsafe fn(*const u8) -> bool,
+    pub visit_fields: fn(&'static str, usize, &mut dyn FnMut(Field)),
+}
+
+#[inline(always)]
+pub const fn part<T: Item>() -> Part {
+    let (number, is_any_bits) = (T::Element::NUMBER, T::Element::IS_ANY_BITS);
+    Part { number, is_any_bits, is_valid: is_valid::<T>, visit_fields: visit_fields::<T> }
 }
 
 /// The number that all of a struct's fields share, or else plain bytes.

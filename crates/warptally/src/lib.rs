@@ -87,12 +87,15 @@ pub mod prelude {
     pub use crate::{Vector, bf16x2, bf16x8, f16x2, f16x8, f32x2, f32x4, f64x2, i32x4, u8x4, u8x16, u32x2, u32x4};
     pub use crate::{bf16, f8e4m3, f8e5m2, f16};
     pub use warptally_macros::{budget, case, device, host, kernel, shared_array};
+    // rustc's back end is given this name for the whole crate.
+    #[cfg(all(target_arch = "nvptx64", feature = "rust-cuda"))]
+    pub use core as std;
 }
 
 /// For generated code and for warptally's own tools. Nothing here is stable.
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::element::{Field, Number, common_number, is_any_bits, is_valid, number_of, visit_fields};
+    pub use crate::element::{Field, Number, common_number, part};
     pub use crate::handle::{Buffer, static_shared_offset};
     pub use crate::hopper::tensor::Mapped;
     pub use crate::indexing::{Key, Marked};

@@ -66,7 +66,7 @@ fn refusals_are_returned_with_no_hook_and_no_unwinding() {
     (2..4).for_each(|mode| check(arithmetic(mode, i64::MIN, -1), "/ -1 does not fit in `i64`"));
     check(arithmetic(5, 250, 16), "250 rounded up to a multiple of 16 does not fit in `u8`");
     check(arithmetic(0, -1, 0), "-1 cannot be a dimension");
-    check(arithmetic(0, 0, 0), "is empty");
+    assert_eq!(arithmetic(0, 0, 0).device_launch().unwrap().grid.count(), 0);
     check(arithmetic(0, 1, 0).block(2, 1, 1), "compiled for blocks of (1, 1, 1)");
     check(shared(1), "has no `block`");
     check(shared(-1).block(1, 1, 1), "must be 0 or more");

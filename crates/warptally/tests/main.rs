@@ -7,6 +7,7 @@ mod closures;
 mod elements;
 mod escapes;
 mod faults;
+mod hopper;
 mod large;
 mod reconvergence;
 mod syntax;

@@ -19,7 +19,15 @@ pub fn layer(Inputs { x, stream, positions, rotations, norms, matrices }: &Input
     let (mut queries, mut keys) = (project(&normed, to_queries, WIDTH), project(&normed, to_keys, KV_WIDTH));
     rope::reference::<128>(TOKENS, HEADS, TOKENS, positions, rotations, &mut queries);
     rope::reference::<128>(TOKENS, HEADS / GROUP, TOKENS, positions, rotations, &mut keys);
-    products::causal_attention(TOKENS, HEADS, GROUP, &queries, &keys, &project(&normed, to_values, KV_WIDTH), &mut mixed);
+    products::causal_attention(
+        TOKENS,
+        HEADS,
+        GROUP,
+        &queries,
+        &keys,
+        &project(&normed, to_values, KV_WIDTH),
+        &mut mixed,
+    );
     residual::reference(
         TOKENS,
         WIDTH,

@@ -19,6 +19,8 @@ struct Varied {
     inner: Arc<dyn SourceCase>,
     dice: [u64; 8],
     warps: Option<u32>,
+    /// Whether each size stays a multiple of the power of two that it was, as some kernels assert.
+    stays_round: bool,
 }
 
 impl SourceCase for Varied {
@@ -51,8 +53,9 @@ impl SourceCase for Varied {
         let has_indices =
             original.launch.buffers.iter().any(|buffer| !matches!(buffer.fill, Fill::Random { .. } | Fill::Zeros));
         let varied = sizes.iter().take(if has_indices { 1 } else { 5 }).zip(self.dice);
-        let overrides: Vec<_> =
-            varied.map(|(&(name, size), die)| (name, i128::from(1 + die % size.min(cap)))).collect();
+        let unit = |size: u64| if self.stays_round { 1 << size.trailing_zeros().min(8) } else { 1 };
+        let vary = |size: u64, die: u64| i128::from((1 + die % size.min(cap)).next_multiple_of(unit(size)));
+        let overrides: Vec<_> = varied.map(|(&(name, size), die)| (name, vary(size, die))).collect();
 
         let mut case = self.inner.case(&overrides)?;
         case.budgets.clear();
@@ -93,8 +96,15 @@ fn both_executors_give_the_same_results_and_traffic() {
         let mut runner =
             TestRunner::new_with_rng(config.clone(), TestRng::from_seed(RngAlgorithm::ChaCha, &[seed; 32]));
         let outcome = runner.run(&(any::<[u64; 8]>(), 1..=8_u32), |(dice, warps)| {
-            let varied = Varied { inner: inner.clone(), dice, warps: has_free_block.then_some(warps) };
-            let modelled = warptally_verify::model(&suite, &Entry::Rust(Arc::new(varied)), &profile, request).unwrap();
+            let model = |stays_round: bool| {
+                let warps = (has_free_block && !stays_round).then_some(warps);
+                let varied = Varied { inner: inner.clone(), dice, warps, stays_round };
+                warptally_verify::model(&suite, &Entry::Rust(Arc::new(varied)), &profile, request)
+            };
+            let modelled = match model(false) {
+                Err(check) if check.message.contains("assertion failed") => model(true).unwrap(),
+                other => other.unwrap(),
+            };
             let passed = |id| modelled.checks.iter().any(|check| check.id == id && check.outcome == Outcome::Passed);
             prop_assert!(
                 passed(CheckId::CompiledTraffic) && passed(CheckId::CompiledResults),

@@ -56,6 +56,7 @@ fn both_front_ends_give_the_same_outputs() {
                 assert_eq!(wrong, None, "{} on sm_{sm}: `{}`", case.name, buffer.name);
             }
         }
-        assert_eq!(untried, [""; 0]);
+        // These are `#[instance]`s, which have no case.
+        assert_eq!(untried, ["column_sums__7", "paged_decode__1", "rope__64"]);
     }
 }

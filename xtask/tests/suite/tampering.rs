@@ -52,3 +52,19 @@ fn other_arithmetic_fails_on_the_results() {
     let (code, text) = verify_with("vec_add/tiny", "add.rn.f32", |line| line.replace("add.", "sub."));
     assert!(code == Some(1) && text.contains("`c[0]` is "), "{text}");
 }
+
+#[test]
+fn other_arithmetic_fails_on_the_reference_too() {
+    let (code, text) = verify_with("window_sums/ragged", "mul.rn.f32", |line| line.replace("mul.", "add."));
+    assert!(code == Some(1) && text.contains("from the reference"), "{text}");
+}
+
+#[test]
+fn an_instruction_that_cannot_be_run_leaves_the_source_models_checks_on() {
+    let texture = |line: &str| format!("{line} tex.1d.v4.f32.s32 {{%r1, %r1, %r1, %r1}}, [%rd1, {{%r1}}];");
+    let (code, text) = verify_with("window_sums/ragged", "mul.rn.f32", texture);
+    assert!(
+        code != Some(0) && text.contains("uses textures") && text.contains("only the source model was run"),
+        "{text}"
+    );
+}

@@ -130,6 +130,7 @@ mod tests {
     fn the_wrapper_takes_warptally_from_where_the_kernels_do() {
         let check = |dependency: serde_json::Value, mut expected: Table| {
             let package = Package {
+                is_specific: false,
                 name: "kernels-rs".into(),
                 manifest: "/a \"b\"/kernels-rs/Cargo.toml".into(),
                 workspace: "/a \"b\"".into(),

@@ -30,6 +30,10 @@ pub(crate) fn build(request: &Request, progress: &dyn Fn(&str)) -> Result<Ptx, B
     let installation = Installation::find()?;
     let manifest = request.manifest.canonicalize().map_err(at(&request.manifest))?;
     let package = Package::read(&Toolchain::find(manifest.parent().unwrap_or(&manifest))?, manifest)?;
+    if package.is_specific {
+        let problem = "`sm = \"90a\"` needs the default back end; leave `--backend rust-cuda` out".into();
+        return Err(BuildError::Manifest { manifest: package.manifest, problem });
+    }
 
     // `core` and `cuda_std` take minutes to compile, so all of a user's projects share them.
     let folder = cache_dir()?.join("rust-cuda").join(&installation.toolchain.id);

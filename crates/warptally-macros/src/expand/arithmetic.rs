@@ -119,7 +119,9 @@ fn bare(expr: &Expr) -> &Expr {
 /// A checked length whose overflow says what to do.
 pub fn narrow(len: &Expr) -> TokenStream {
     let value = checked(len);
-    quote_spanned!(len.span()=> ::warptally::__private::checked::narrow(|| ::core::result::Result::Ok(#value))?)
+    // With the user's span, clippy would ask them to remove the `Ok`.
+    let wrapped = quote!(|| ::core::result::Result::Ok(#value));
+    quote_spanned!(len.span()=> ::warptally::__private::checked::narrow(#wrapped)?)
 }
 
 /// A checked length, with its outermost arithmetic done in `i128`.

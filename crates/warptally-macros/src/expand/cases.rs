@@ -191,6 +191,7 @@ fn reference(kernel: &Kernel, function: &Expr) -> TokenStream {
     quote! {
         #builder.reference(::std::boxed::Box::new(move |#snapshots| {
             #(let mut #copies = #snapshots.copy::<#types>(#numbers);)*
+            #[allow(clippy::redundant_closure_call)]
             #call
             ::std::vec![#(#copies.written()),*]
         }));

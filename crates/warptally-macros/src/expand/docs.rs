@@ -28,8 +28,31 @@ pub fn launch(kernel: &Kernel) -> String {
 /// Tokens print with spaces that their author left out, as in `n . div_ceil (256)`.
 fn code(expr: &Expr) -> String {
     let mut text = expr.to_token_stream().to_string().replace('\n', " ");
+    let is_call =
+        |before: &str| before.ends_with(|c: char| c.is_alphanumeric() || c == '_') && !before.ends_with(" if");
+    for at in Vec::from_iter(text.rmatch_indices(" (").map(|(at, _)| at).filter(|&at| is_call(&text[..at]))) {
+        text.remove(at);
+    }
     for (spaced, tight) in [(" . ", "."), (" :: ", "::"), ("::< ", "::<"), (" > (", ">(")] {
         text = text.replace(spaced, tight);
     }
     format!("`` {text} ``")
+}
+
+#[cfg(test)]
+mod tests {
+    use quote::quote;
+
+    use super::*;
+
+    #[test]
+    fn shapes_and_lengths_read_as_they_were_written() {
+        let function = syn::parse_quote!(
+            fn add(n: u32, #[len(2 * n)] x: In<f32>, #[len(block.x)] room: Shared<f32>) {}
+        );
+        let kernel = Kernel::parse(quote!(grid = (n.div_ceil(256), 4)), function).unwrap();
+        let right = "\n# Launch\n\n- Block: given by the caller\n- Grid: `` n.div_ceil(256) `` × `` 4 ``\n\
+                     - Length of `x`: `` 2 * n ``\n- Length of `room`, in shared memory: `` block.x ``\n";
+        assert_eq!(launch(&kernel), right);
+    }
 }

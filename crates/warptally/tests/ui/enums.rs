@@ -17,18 +17,6 @@ enum NoZero {
     One = 1,
 }
 
-#[derive(Clone, Copy, Element)]
-#[repr(u8)]
-enum Plain {
-    Zero,
-}
-
-#[kernel(block = 1, grid = 1)]
-#[case(only)]
-fn overwritten(#[len(1)] x: Out<Plain>) {
-    x.cast::<u8>()[0] = 9;
-}
-
 #[kernel]
 #[instance(T = f32)]
 fn half_an_instance<T: Element, const N: usize>() {}

@@ -31,7 +31,7 @@ struct Side {
 
 impl Side {
     fn of_matrix(copy: BoxCopy, kind: Kind) -> Self {
-        let is_wide = (2 * copy.map.columns | 2 * u64::from(copy.column)).is_multiple_of(WIDE as u64);
+        let is_wide = (2 * (copy.map.columns | u64::from(copy.column))).is_multiple_of(WIDE as u64);
         let width = if is_wide { WIDE } else { 16 };
         let fetch = if kind == Kind::Load { FetchHint::Line } else { FetchHint::Piece };
         let hints = Hints { l1: L1Hint::Bypass, fetch, ..Hints::NONE };
