@@ -10,10 +10,11 @@ use crate::mma::Accumulator;
 /// The generic address of a tensor map.
 pub type Map = u64;
 /// Only the model needs to know which product a sum waits for.
-pub type Ticket = ();
-pub const NO_TICKET: Ticket = ();
+#[derive(Clone, Copy)]
+pub struct Ticket;
+pub const NO_TICKET: Ticket = Ticket;
 
-/// It is generic, so that it fails only in a build that uses it.
+#[allow(clippy::extra_unused_type_parameters, reason = "being generic, it fails only in a build that uses it")]
 #[inline(always)]
 fn check_target<T>() {
     const { assert!(cfg!(target_feature = "sm_90a"), "`hopper` needs `sm = \"90a\"` under [package.metadata.warptally]") }
@@ -114,7 +115,8 @@ pub fn begin_products() {
 #[inline(always)]
 pub fn commit_products() -> Ticket {
     // SAFETY: it has no precondition.
-    unsafe { asm!("wgmma.commit_group.sync.aligned;", options(nostack)) }
+    unsafe { asm!("wgmma.commit_group.sync.aligned;", options(nostack)) };
+    Ticket
 }
 
 #[inline(always)]
@@ -158,7 +160,7 @@ macro_rules! on_sums {
 
 /// Keeps the compiler from reading the sums before the wait that comes before this.
 #[inline(always)]
-pub fn settle<const FRAGMENTS: usize>(sums: &mut [Accumulator; FRAGMENTS], (): Ticket) {
+pub fn settle<const FRAGMENTS: usize>(sums: &mut [Accumulator; FRAGMENTS], _: Ticket) {
     let sums = &mut sums[..];
     // SAFETY: a comment.
     unsafe { with_fragments!(sums, on_sums!(["// columns: "], [], "", [])) }
