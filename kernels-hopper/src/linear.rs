@@ -17,7 +17,7 @@ const ROWS: u32 = STAGES * STAGE_ROWS + 4 * 64;
 const BAND: u32 = 8;
 
 /// `c = a × bᵀ`, added up in `f32`. `n` and `k` are multiples of 8. `sms` is the GPU's number of SMs.
-#[kernel(block = 3 * WARPGROUP, cluster = 2, grid = 2 * (m.div_ceil(SIDE) * n.div_ceil(SIDE)).min(sms / 2), min_blocks = 1)]
+#[kernel(block = 3 * WARPGROUP, cluster = 2, grid = 2 * (m.div_ceil(SIDE) * n.div_ceil(SIDE)).min(sms.max(2) / 2), min_blocks = 1)]
 #[case(
     ragged, sms = 4, m = 300, n = 520, k = 328, a = |i| crate::noise::brain(0, i, 1.0),
     b = |i| crate::noise::brain(1, i, 1.0), tolerance = 1e-2, absolute_tolerance = 1e-4,

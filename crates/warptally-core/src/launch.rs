@@ -165,7 +165,10 @@ impl Launch {
         }
         self.grouping.cluster.map_or(Ok(()), |cluster| Grouping::check_cluster(cluster, self.grid))?;
         let mut total = 0_u64;
-        let fields = || self.args.iter().chain(&self.variables).flat_map(|arg| arg.fields());
+        // A launcher comes here for every launch, and finding an argument's fields allocates.
+        let has_limits =
+            |arg: &&Arg| !matches!(arg.value, Value::Scalar { .. } | Value::Pointer { .. } | Value::Bytes(_));
+        let fields = || self.args.iter().chain(&self.variables).filter(has_limits).flat_map(|arg| arg.fields());
         for field in fields() {
             if let Value::TensorMap { map, .. } = field.value {
                 map.validate().map_err(|reason| LaunchError::TensorMap { name: field.path, reason })?;

@@ -61,21 +61,27 @@ impl Arg {
 impl Value {
     /// The value's bytes, given where each buffer starts.
     pub fn encode(&self, address_of: &dyn Fn(usize) -> u64) -> Vec<u8> {
-        let mut encoded = vec![0; self.size() as usize];
-        for Field { bytes, value, .. } in self.fields(String::new(), 0) {
-            let out = &mut encoded[bytes.start as usize..bytes.end as usize];
-            match value {
-                Value::Scalar { ty, bits } => out.copy_from_slice(&bits.to_le_bytes()[..ty.size()]),
-                Value::Pointer { buffer, offset } => out.copy_from_slice(&(address_of(*buffer) + offset).to_le_bytes()),
-                Value::TensorMap { buffer, offset, map } => {
-                    out.copy_from_slice(map.encode(address_of(*buffer) + offset).map(u32::to_le_bytes).as_flattened());
+        let zeros = || vec![0; self.size() as usize];
+        match self {
+            Value::Scalar { ty, bits } => bits.to_le_bytes()[..ty.size()].into(),
+            Value::Pointer { buffer, offset } => (address_of(*buffer) + offset).to_le_bytes().into(),
+            Value::TensorMap { buffer, offset, map } => {
+                map.encode(address_of(*buffer) + offset).map(u32::to_le_bytes).as_flattened().into()
+            }
+            Value::Bytes(bytes) => bytes.clone(),
+            Value::Array(array) => {
+                let mut encoded = zeros();
+                array.fill.write(array.element, 0, &mut encoded);
+                encoded
+            }
+            Value::Struct(_) | Value::Aligned { .. } => {
+                let mut encoded = zeros();
+                for Field { bytes, value, .. } in self.fields(String::new(), 0) {
+                    encoded[bytes.start as usize..bytes.end as usize].copy_from_slice(&value.encode(address_of));
                 }
-                Value::Bytes(bytes) => out.copy_from_slice(bytes),
-                Value::Array(array) => array.fill.write(array.element, 0, out),
-                Value::Struct(_) | Value::Aligned { .. } => unreachable!("fields are neither"),
+                encoded
             }
         }
-        encoded
     }
 
     /// Gives each pointer and tensor map the buffer and the offset that `to` makes of its own.

@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use warptally::{Atomic, Bind, Binding, In, InOut, Item, Out};
+use warptally::{Atomic, Bind, Binding, Element, In, InOut, Item, Out};
 
 /// What the driver aligns an allocation to, and so what kernels expect of a buffer.
 const ALIGNMENT: u64 = 256;
@@ -17,7 +17,13 @@ pub struct Lent<T, Loan> {
     loan: PhantomData<(T, Loan)>,
 }
 
-impl<T, Loan> Lent<T, Loan> {
+impl<T: Item, Loan> Lent<T, Loan> {
+    /// A kernel could otherwise leave values in it that are no variant.
+    const CHECK_ANY_BITS: () = assert!(
+        <T::Element as Element>::IS_ANY_BITS,
+        "a buffer that holds enums cannot be lent as another type; allocate it as integers"
+    );
+
     /// The caller has the loan of `len` elements there.
     pub(crate) fn new(address: u64, len: usize) -> Self {
         Self { address, bytes: len * size_of::<T>(), loan: PhantomData }
@@ -37,6 +43,7 @@ impl<T, Loan> Lent<T, Loan> {
     /// # Panics
     /// If what is left is too short.
     pub fn take<U: Item>(&mut self, len: usize) -> Lent<U, Loan> {
+        let () = Self::CHECK_ANY_BITS;
         let start = self.address.next_multiple_of(ALIGNMENT);
         let used = len.saturating_mul(size_of::<U>()).saturating_add((start - self.address) as usize);
         assert!(used <= self.bytes, "this takes {used} bytes of an arena that has {} left", self.bytes);
@@ -46,6 +53,7 @@ impl<T, Loan> Lent<T, Loan> {
 
     /// The same bytes as other elements, for types that the driver's crate cannot hold, such as `f32x4` or `bf16`.
     pub fn cast<U: Item>(self) -> Lent<U, Loan> {
+        let () = Self::CHECK_ANY_BITS;
         Lent { address: self.address, bytes: self.bytes, loan: PhantomData }
     }
 

@@ -144,6 +144,14 @@ impl Instruments {
                 analysis
                     .remodel(&readings, recording.machine_code.as_ref().map(|it| it.fingerprint.clone()) == modelled);
                 analysis.conclude(readings, Origin::Recording(recording.clone().into()), Outcome::NotChecked);
+                if analysis.modelled.as_ref().is_some_and(|it| had_other_inputs(recording, it)) {
+                    let differs = |it: &&mut Check| (it.id, it.outcome) == (CheckId::Counters, Outcome::Failed);
+                    for check in analysis.checks.iter_mut().filter(differs) {
+                        let why = "its structs were filled with random bytes, not field by field; record it again";
+                        let message = format!("{}, but when that was recorded {why}", check.message);
+                        *check = Check::new(CheckId::StaleRecording, Outcome::NotChecked, message);
+                    }
+                }
             }
             Err(check) => analysis.checks.push(check),
         }
@@ -177,4 +185,10 @@ impl Instruments {
         };
         Err(Check::new(id, Outcome::NotChecked, message))
     }
+}
+
+/// Such a recording still holds for a kernel that its data does not steer, so its fingerprint is unchanged.
+fn had_other_inputs(recording: &Recording, Modelled { case, prediction, .. }: &Modelled) -> bool {
+    let is_by_field = |rule: &str| rule.contains(crate::results::BY_FIELD);
+    is_by_field(&crate::results::rule(case, &prediction.coverage)) && !is_by_field(&recording.outputs_rule)
 }

@@ -93,13 +93,13 @@ pub struct Tile<T, const COLUMNS: u32> {
 impl<T: Factor, const COLUMNS: u32> Tile<T, COLUMNS> {
     #[inline(always)]
     pub fn new(chunks: Shared<Vector<T, 8>>) -> Self {
-        const { assert!(COLUMNS > 0 && COLUMNS.is_multiple_of(64), "a tile's columns are a multiple of 64") };
         Self { chunks }
     }
 
     /// The index in [`Tile::chunks`] of the chunk that holds an element.
     #[inline(always)]
     pub fn chunk_at(self, row: u32, column: u32) -> u32 {
+        const { assert!(COLUMNS > 0 && COLUMNS.is_multiple_of(64), "a tile's columns are a multiple of 64") };
         row * (COLUMNS / 8) + ((column / 8) ^ (row % 8))
     }
 
@@ -129,12 +129,21 @@ impl<T: Factor, const COLUMNS: u32> Tile<T, COLUMNS> {
 
     /// Rounds a result into the 16 × 8 elements from `row` and `column` on, both multiples of 8.
     #[inline(always)]
+    #[cfg_attr(not(target_arch = "nvptx64"), track_caller)]
     pub fn store_fragment(self, row: impl MarkedIndex, column: u32, result: Accumulator) {
+        Self::check_corner(row.position() as u32, column, 8);
         let (pairs, (down, across), [upper, lower]) =
             (self.chunks.cast::<Vector<T, 2>>(), Accumulator::corner(), result.rounded());
         let at = row.position() as u32 * (COLUMNS / 2) + 4 * self.chunk_at(down, column) + across / 2;
         pairs.store(Marked::new(row.mark(), at), upper);
         pairs.store(Marked::new(row.mark(), at + 4 * COLUMNS), lower);
+    }
+
+    #[inline(always)]
+    #[cfg_attr(not(target_arch = "nvptx64"), track_caller)]
+    fn check_corner(row: u32, column: u32, width: u32) {
+        assert!((row | column).is_multiple_of(8), "a fragment starts at a row and a column that are multiples of 8");
+        assert!(column <= COLUMNS - width, "this fragment reaches past the tile's last column");
     }
 
     /// This lane names the chunk that is so many rows down and columns across.
@@ -148,8 +157,7 @@ impl<T: Factor, const COLUMNS: u32> Tile<T, COLUMNS> {
         transposes: bool,
     ) -> [u32; 4] {
         let ((), first) = (T::CHECK_TARGET, row.position() as u32);
-        assert!((first | column).is_multiple_of(8), "a fragment starts at a row and a column that are multiples of 8");
-        assert!(column <= COLUMNS - 16, "this fragment reaches past the tile's last column");
+        Self::check_corner(first, column, 16);
         // Unlike the lanes' own indices, the last row's folds to a constant.
         self.chunks.checked(row.mark(), (u64::from(first) + 16) * u64::from(COLUMNS / 8) - 1, "load");
         // In two steps, so that the fragments of a column share one register for their address.

@@ -39,6 +39,27 @@ fn calls_that_load_nothing_still_count_and_so_do_those_of_a_for_loop() {
     assert_eq!(masks("masked/only"), [8, 4, 2, 1, 0b1110, 0b1110, 0b1100, 0b1100, 0b1000, 0b1000]);
 }
 
+#[kernel(block = 4, grid = 1)]
+#[case(only)]
+fn named(#[len(4)] x: In<u32>, #[len(4)] dst: Out<u32>) {
+    let lane = warp::lane_id();
+    let swap = |value: u32| warp::warp_shuffle_xor(0b1111, value, 1, 32);
+    let get = |i: u32| x[i] / 16;
+    let mut rows = [[[1, 2]; 1]; 1];
+    let mut turn = || {
+        for row in rows.iter_mut() {
+            row[0].reverse()
+        }
+    };
+    turn();
+    dst[lane] = swap((0..lane).map(get).sum()) + (0..lane / 2).map(get).sum::<u32>() + get(lane);
+}
+
+#[test]
+fn lanes_meet_again_after_each_call_that_runs_a_named_closure() {
+    assert_eq!(masks("named/only"), [0b1110, 0b1100, 0b1000, 0b1100, 0b1111, 0b1111]);
+}
+
 #[device]
 fn twice(mut step: impl FnMut() -> u32) -> u32 {
     step() + step()

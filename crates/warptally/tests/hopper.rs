@@ -85,3 +85,28 @@ fn each_mistake_is_a_fault_on_its_line() {
         assert!(fault.detail.contains(detail), "{fault}");
     }
 }
+
+#[kernel(grid = 1)]
+fn meeting() {
+    hopper::sync_warpgroup();
+}
+
+#[test]
+fn a_warpgroup_is_128_threads_along_x() {
+    let passes = [(128, 1), (256, 1), (64, 1), (160, 1), (128, 2)].map(|(x, y)| meeting().block(x, y, 1).run().is_ok());
+    assert_eq!(passes, [true, true, false, false, false]);
+}
+
+#[kernel(block = 64, grid = 2, cluster = 2)]
+fn leaving(turns: u32) {
+    if thread::thread_idx_x() < 32 {
+        hopper::sync_cluster();
+    } else {
+        (0..turns).for_each(|_| warp::sync_warp(warp::FULL_MASK));
+    }
+}
+
+#[test]
+fn the_clusters_barrier_opens_whenever_the_other_warps_end() {
+    assert_eq!((0..40).find(|&turns| leaving(turns).run().is_err()), None);
+}

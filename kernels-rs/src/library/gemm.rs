@@ -1,25 +1,33 @@
 //! The `f32` matrix product, without tensor cores.
+//!
+//! A thread has 8 × 16 results, in squares of 4 × 4 that lie 64 apart. While it multiplies one column of `a` by one row of
+//! `b`, the next pair comes from shared memory, and the stage after next from global memory.
+
+use core::array::from_fn;
 
 use warptally::prelude::*;
 
-/// The side of a block's tile of the result. Each thread has 4 × 4 elements in each quarter of it.
-const TILE: u32 = 128;
+/// Of a block's tile of the result.
+const HEIGHT: u32 = 128;
+const WIDTH: u32 = 256;
 /// The columns of `a`, and rows of `b`, that go through shared memory at a time.
 const DEPTH: u32 = 8;
 
-type Stage<const PITCH: usize> = [[f32; PITCH]; DEPTH as usize];
+/// The tile of `a` is transposed, and four spare columns keep those stores in different banks.
+type StageOfA = [[f32; HEIGHT as usize + 4]; DEPTH as usize];
+/// With a power of two for its pitch, LLVM spends two instructions on the address of each load.
+type StageOfB = [[f32; WIDTH as usize + 4]; DEPTH as usize];
+type Factors = ([f32x4; 2], [f32x4; 4]);
 
 /// `c = a × b`, where `a` is `m` × `k` and `b` is `k` × `n`, all stored by rows.
-#[kernel(block = 256, grid = (n.div_ceil(TILE), m.div_ceil(TILE)), min_blocks = 2)]
-#[case(whole_vectors, m = 130, n = 136, k = 44, bench(m = 4096, n = 4096, k = 4096))]
+#[kernel(block = 256, grid = (n.div_ceil(WIDTH), m.div_ceil(HEIGHT)), min_blocks = 1)]
+#[case(whole_vectors, m = 130, n = 264, k = 44, bench(m = 4096, n = 4096, k = 4096))]
 #[case(odd_sizes, m = 67, n = 131, k = 21)]
-#[case(large, m = 5 << 16, n = 128, k = 16, c = zeros, allow = [sampling])]
-#[budget(l2_bytes <= 6 * (m * k * grid.x + k * n * grid.y + 4 * m * n), bank_conflicts <= 0)]
+#[case(large, m = 5 << 15, n = 256, k = 16, c = zeros, allow = [sampling])]
+#[budget(l2_bytes <= 6 * (m * k * grid.x + k * n * grid.y + 4 * m * n), bank_conflicts <= 0, local_bytes <= 0)]
 pub fn sgemm(m: u32, n: u32, k: u32, #[len(m * k)] a: In<f32>, #[len(k * n)] b: In<f32>, #[len(m * n)] c: Out<f32>) {
-    // Two stages each, so that one is filled while the other is read. The tile of `a` is transposed, and four spare
-    // columns keep those stores in different banks.
-    let tiles_a = shared_array![Stage<{ TILE as usize + 4 }>; 2];
-    let tiles_b = shared_array![Stage<{ TILE as usize }>; 2];
+    let tiles_a = shared_array![StageOfA; 2];
+    let tiles_b = shared_array![StageOfB; 2];
     if k.is_multiple_of(4) && n.is_multiple_of(4) {
         multiply::<4>([m, n, k], a, b, c, tiles_a, tiles_b);
     } else {
@@ -34,61 +42,74 @@ fn multiply<const N: usize>(
     a: In<f32>,
     b: In<f32>,
     c: Out<f32>,
-    tiles_a: Shared<Stage<{ TILE as usize + 4 }>>,
-    tiles_b: Shared<Stage<{ TILE as usize }>>,
+    tiles_a: Shared<StageOfA>,
+    tiles_b: Shared<StageOfB>,
 ) {
-    let (t, top, left) = (thread::thread_idx_x(), thread::block_idx_y() * TILE, thread::block_idx_x() * TILE);
-    let (a_row, a_column, b_row, b_column) = (t / 2, t % 2 * 4, t / 32, t % 32 * 4);
+    let (t, top, left) = (thread::thread_idx_x(), thread::block_idx_y() * HEIGHT, thread::block_idx_x() * WIDTH);
+    let (a_row, a_column, b_rows, b_column) = (t / 2, t % 2 * 4, [t / 64, t / 64 + 4], t % 64 * 4);
     // Lanes that are 1 or 2 apart read the same vector, which halves the wavefronts of a 16-byte load.
     let (x, y) = (t / 32 % 2 * 8 + t / 2 % 8, t / 64 * 4 + t / 16 % 2 * 2 + t % 2);
 
     // Only the end along `k` needs zeros. What is loaded past the other edges goes into sums that are never stored.
     let (a, b) = (a.slice((top + a_row).min(m - 1) * k, k).vectors::<N>(), b.vectors::<N>());
-    let (mut in_a, mut in_b) = (a_column / N as u32, (b_row * n + left + b_column) / N as u32);
-    let (mut next_a, mut next_b) = (load_four(a, in_a), load_four(b, in_b));
-    let mut sums = [[[f32x4::splat(0.0); 4]; 2]; 2];
-    for step in 0..k.div_ceil(DEPTH) {
-        let (tile_a, tile_b) = (tiles_a[step % 2], tiles_b[step % 2]);
+    let fetch = |step: u32| {
+        let in_b = |row: u32| (step * DEPTH + row).min(k) * (n / N as u32) + (left + b_column) / N as u32;
+        (load_four(a, (step * DEPTH + a_column) / N as u32), b_rows.map(|row| load_four(b, in_b(row))))
+    };
+    let stage = |step: u32, (from_a, from_b): (f32x4, [f32x4; 2])| {
         for i in 0..4 {
-            tile_a[a_column + i][a_row] = next_a[i];
+            tiles_a[step % 2][a_column + i][a_row] = from_a[i];
         }
-        tile_b[b_row].vectors::<4>()[b_column / 4] = next_b;
-        // After the barrier, ptxas would put these loads off to save registers, and the next step would wait for them.
-        (in_a, in_b) = (in_a + DEPTH / N as u32, in_b.saturating_add(DEPTH / N as u32 * n));
-        (next_a, next_b) = (load_four(a, in_a), load_four(b, in_b));
+        for i in 0..2 {
+            tiles_b[step % 2][b_rows[i]].vectors::<4>()[b_column / 4] = from_b[i];
+        }
+    };
+    let read = |step: u32, i: u32| -> Factors {
+        let (column, row) = (tiles_a[step % 2][i].vectors::<4>(), tiles_b[step % 2][i].vectors::<4>());
+        (from_fn(|square| column[y + 16 * square as u32]), from_fn(|square| row[x + 16 * square as u32]))
+    };
+
+    stage(0, fetch(0));
+    let (mut fetched, mut sums) = (fetch(1), [[f32x4::splat(0.0); 4]; 8]);
+    thread::sync_threads();
+    let mut factors = read(0, 0);
+    for step in 0..k.div_ceil(DEPTH) {
+        #[unroll]
+        for i in 1..DEPTH {
+            let next = read(step, i);
+            if i == DEPTH / 2 {
+                stage(step + 1, fetched);
+                fetched = fetch(step + 2);
+            }
+            add_outer_product(&mut sums, factors);
+            factors = next;
+        }
         thread::sync_threads();
-        #[unroll(8)]
-        for i in 0..DEPTH {
-            let (from_a, from_b) = (tile_a[i].vectors::<4>(), tile_b[i].vectors::<4>());
-            let (upper, lower) = (from_a[y], from_a[y + TILE / 8]);
-            let (near, far) = (from_b[x], from_b[x + TILE / 8]);
-            add_outer_product(&mut sums, [upper, lower], [near, far]);
-        }
+        let next = read(step + 1, 0);
+        add_outer_product(&mut sums, factors);
+        factors = next;
     }
 
     #[unroll]
-    for quarter in 0..4_u32 {
-        let (row, column) = (top + quarter / 2 * TILE / 2 + 4 * y, left + quarter % 2 * TILE / 2 + 4 * x);
-        #[unroll]
-        for i in 0..4 {
-            if row + i < m {
-                store_four(
-                    c.slice((row + i) * n, n).vectors::<N>(),
-                    column / N as u32,
-                    sums[quarter / 2][quarter % 2][i],
-                );
+    for i in 0..8 {
+        let row = top + i / 4 * 64 + 4 * y + i % 4;
+        if row < m {
+            #[unroll]
+            for square in 0..4 {
+                let column = left + 64 * square + 4 * x;
+                store_four(c.slice(row * n, n).vectors::<N>(), column / N as u32, sums[i][square]);
             }
         }
     }
 }
 
-#[inline(always)]
-fn add_outer_product(sums: &mut [[[f32x4; 4]; 2]; 2], a: [f32x4; 2], b: [f32x4; 2]) {
-    for row in 0..8 {
-        for column in 0..8 {
-            let sum = &mut sums[row / 4][column / 4][row % 4][column % 4];
-            *sum = a[row / 4][row % 4].mul_add(b[column / 4][column % 4], *sum);
-        }
+#[device]
+fn add_outer_product(sums: &mut [[f32x4; 4]; 8], (a, b): Factors) {
+    #[unroll]
+    for i in 0..128 {
+        let (row, column) = (i / 16, i % 16);
+        let sum = &mut sums[row][column / 4][column % 4];
+        *sum = a[row / 4][row % 4].mul_add(b[column / 4][column % 4], *sum);
     }
 }
 
@@ -98,7 +119,7 @@ fn load_four<const N: usize>(src: In<Vector<f32, N>>, first: u32) -> f32x4 {
     let mut values = f32x4::splat(0.0);
     for part in 0..4 / N {
         if first as usize + part < src.len() {
-            let vector = src[first as usize + part];
+            let vector = src.load_read_only(first as usize + part);
             for i in 0..N {
                 values[part * N + i] = vector[i];
             }
@@ -123,7 +144,7 @@ mod tests {
 
     #[test]
     fn multiplies_any_shapes() {
-        for (m, n, k) in [(1, 1, 1), (3, 5, 0), (130, 132, 20), (67, 131, 21), (5, 8, 7)] {
+        for (m, n, k) in [(1, 1, 1), (3, 5, 0), (130, 132, 20), (67, 131, 21), (5, 8, 7), (9, 260, 36)] {
             let (a, b, mut c) = (floats(m * k, 0), floats(k * n, 3), unwritten(m * n));
             sgemm(m, n, k, &a, &b, &mut c).run().unwrap();
             let element =

@@ -24,6 +24,7 @@ pub fn rope<const DIM: u32>(
     #[len(context * DIM)] rotations: In<f32>,
     #[len(tokens * heads * DIM)] x: InOut<bf16>,
 ) {
+    const { assert!(DIM.is_multiple_of(16)) };
     let (x, half) = (x.vectors::<8>(), DIM / 16);
     let (head, part) = (thread::index_1d() / half, thread::index_1d() % half);
     if head >= tokens * heads {

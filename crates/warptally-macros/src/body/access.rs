@@ -56,6 +56,9 @@ pub enum Context {
 impl Rewriter {
     pub(super) fn visit(&mut self, expr: &mut Expr, context: Context) {
         let of_base = if context == Context::Dropped { Context::Value } else { context };
+        let (is_call, callables) = (matches!(expr, Expr::Call(_) | Expr::MethodCall(_)), self.callables);
+        let variable = as_name(expr).and_then(|name| self.binding(name));
+        self.callables += usize::from(variable.is_some_and(|binding| binding.may_call));
         match expr {
             Expr::Index(index) if is_range(&index.index) => {
                 self.visit(&mut index.expr, of_base);
@@ -100,6 +103,9 @@ impl Rewriter {
                     visit_mut::visit_expr_mut(self, expr);
                 }
             }
+        }
+        if is_call && self.callables > callables {
+            self.join_after(expr);
         }
     }
 

@@ -148,9 +148,12 @@ impl Rewriter {
 
     fn visit_for(&mut self, each: &mut ExprForLoop) -> Option<Expr> {
         let copies = self.take_unroll(each);
+        let is_mutable = super::lends_mutably(&each.expr) && matches!(*each.pat, Pat::Ident(_));
         self.visit(&mut each.expr, Context::Value);
         self.scoped(|this| {
+            let first = this.bindings.len();
             this.visit_pat_mut(&mut each.pat);
+            this.bindings[first..].iter_mut().for_each(|binding| binding.is_mutable |= is_mutable);
             this.visit_block_of_branch(&mut each.body, Context::Dropped);
         });
         let Some(iterate) = self.iteration(each.for_token.span) else {
@@ -170,7 +173,7 @@ impl Rewriter {
     /// A closure takes its frame from the lane, so it captures no more than its author wrote.
     fn visit_closure(&mut self, closure: &mut ExprClosure) {
         let (start, number, branches) = (self.point(closure.or1_token.span), self.closures, self.branches);
-        self.closures = number.wrapping_add(1);
+        (self.closures, self.callables) = (number.wrapping_add(1), self.callables + 1);
         self.scoped(|this| {
             for input in &mut closure.inputs {
                 let first = this.bindings.len();
@@ -187,6 +190,14 @@ impl Rewriter {
             let enter = quote!(::warptally::__private::Frame::closure(&__WARPTALLY_FUNCTION, #number, #has_branches));
             let block = block(quote!(let (#frame, #guard) = #enter; #frame.at(#start); #body));
             *closure.body = Expr::Block(ExprBlock { attrs: Vec::new(), label: None, block });
+        }
+    }
+
+    /// Lanes may have run a closure more or less often in this call, so a basic block starts after it.
+    pub(super) fn join_after(&mut self, call: &mut Expr) {
+        let (frame, point) = (frame(), self.point(call.span()));
+        if self.side == Side::Host {
+            *call = Expr::Verbatim(quote!(#frame.after(#point, #call)));
         }
     }
 

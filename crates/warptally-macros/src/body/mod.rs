@@ -18,7 +18,7 @@ use syn::{Block, Error, Expr, FnArg, Ident, Item, ItemFn, Local, Macro, Pat, Pat
 
 use self::access::Context;
 pub use self::access::METHODS;
-use crate::ast::{hidden, is_handle};
+use crate::ast::{find_name, hidden, is_handle};
 
 pub const MISPLACED_SHARED: &str = "declare shared memory at the top level of a `#[kernel]` body, as in \
      `let tile = shared_array![f32; 256];`, and pass it to helpers";
@@ -87,8 +87,15 @@ impl Parse for SharedShape {
 }
 
 pub fn rewrite(function: &ItemFn, side: Side) -> Result<Rewritten> {
-    let mut rewriter =
-        Rewriter { side, points: Vec::new(), closures: 0, branches: 0, bindings: Vec::new(), error: None };
+    let mut rewriter = Rewriter {
+        side,
+        points: Vec::new(),
+        closures: 0,
+        callables: 0,
+        branches: 0,
+        bindings: Vec::new(),
+        error: None,
+    };
     rewriter.point(function.sig.ident.span());
     for input in &function.sig.inputs {
         match input {
@@ -99,10 +106,14 @@ pub fn rewrite(function: &ItemFn, side: Side) -> Result<Rewritten> {
                     is_mutable,
                     is_handle: false,
                     is_unset: false,
+                    may_call: false,
                 });
             }
             FnArg::Typed(input) => {
+                let first = rewriter.bindings.len();
                 rewriter.visit_pat_mut(&mut input.pat.clone());
+                let may_call = !is_handle(&input.ty) && may_be_callable(&input.ty, &function.sig.generics);
+                rewriter.bindings[first..].iter_mut().for_each(|binding| binding.may_call = may_call);
                 rewriter.learn(&input.pat, is_mutable_reference(&input.ty), is_handle(&input.ty));
             }
         }
@@ -140,6 +151,8 @@ struct Rewriter {
     /// How many closures, and how many branches and loops, have been visited.
     closures: u16,
     branches: usize,
+    /// How many closures, and uses of variables that may hold one, have been visited.
+    callables: usize,
     /// The variables in scope, innermost last.
     bindings: Vec<Binding>,
     /// Only the first, as later ones often follow from it.
@@ -153,6 +166,8 @@ struct Binding {
     is_handle: bool,
     /// Whether it was declared with no value.
     is_unset: bool,
+    /// Whether it may hold a closure, as an iterator does.
+    may_call: bool,
 }
 
 impl Rewriter {
@@ -184,9 +199,9 @@ impl Rewriter {
     }
 
     fn visit_local(&mut self, local: &mut Local, rest: &[Stmt]) {
-        let (mut is_mutable, mut is_shared) = (false, false);
+        let (mut is_mutable, mut is_shared, callables) = (false, false, self.callables);
         if let Some(init) = &mut local.init {
-            is_mutable = matches!(&*init.expr, Expr::Reference(reference) if reference.mutability.is_some());
+            is_mutable = lends_mutably(&init.expr);
             is_shared = matches!(&*init.expr, Expr::Verbatim(_));
             let context = if access::is_never_read(&local.pat, rest) { Context::Dropped } else { Context::Value };
             self.visit(&mut init.expr, context);
@@ -199,7 +214,9 @@ impl Rewriter {
             (is_mutable || declared.is_some_and(is_mutable_reference), is_shared || declared.is_some_and(is_handle));
         let first = self.bindings.len();
         self.visit_pat_mut(&mut local.pat);
-        self.bindings[first..].iter_mut().for_each(|binding| binding.is_unset = local.init.is_none());
+        for binding in &mut self.bindings[first..] {
+            (binding.is_unset, binding.may_call) = (local.init.is_none(), self.callables > callables);
+        }
         self.learn(&local.pat, is_mutable, is_handle);
     }
 
@@ -214,7 +231,7 @@ impl Rewriter {
             {
                 statement = Stmt::Expr(Expr::Macro(syn::ExprMacro { attrs: attrs.clone(), mac: mac.clone() }), None);
             }
-            let (mut splits_block, closures) = (None, self.closures);
+            let mut splits_block = None;
             match &mut statement {
                 Stmt::Local(local) => {
                     self.visit_local(local, rest.as_slice());
@@ -232,9 +249,6 @@ impl Rewriter {
                     }
                 }
             }
-            // Lanes may have called a closure more or less often.
-            let splits_block =
-                splits_block.or_else(|| (self.closures != closures && !is_last).then(|| statement.span()));
             block.stmts.push(statement);
             block.stmts.extend(splits_block.and_then(|span| self.basic_block(span)));
         }
@@ -297,7 +311,7 @@ impl VisitMut for Rewriter {
 
     fn visit_pat_ident_mut(&mut self, pattern: &mut PatIdent) {
         let (name, is_mutable) = (pattern.ident.clone(), pattern.mutability.is_some());
-        self.bindings.push(Binding { name, is_mutable, is_handle: false, is_unset: false });
+        self.bindings.push(Binding { name, is_mutable, is_handle: false, is_unset: false, may_call: false });
         visit_mut::visit_pat_ident_mut(self, pattern);
     }
 
@@ -313,6 +327,22 @@ fn is_named(call: &Macro, name: &str) -> bool {
 
 fn is_mutable_reference(ty: &Type) -> bool {
     matches!(ty, Type::Reference(reference) if reference.mutability.is_some())
+}
+
+/// As `&mut x` and `x.iter_mut()` do.
+fn lends_mutably(expr: &Expr) -> bool {
+    match expr {
+        Expr::Reference(reference) => reference.mutability.is_some(),
+        Expr::MethodCall(call) => call.method.to_string().ends_with("_mut"),
+        _ => false,
+    }
+}
+
+fn may_be_callable(ty: &Type, generics: &syn::Generics) -> bool {
+    let is_open = |name: &Ident| {
+        ["impl", "dyn", "fn"].iter().any(|word| name == word) || generics.type_params().any(|it| it.ident == *name)
+    };
+    find_name(ty.to_token_stream(), &is_open).is_some()
 }
 
 fn bound_name(pattern: &Pat) -> Option<&PatIdent> {

@@ -126,7 +126,10 @@ pub fn narrow(len: &Expr) -> TokenStream {
 
 /// A checked length, with its outermost arithmetic done in `i128`.
 pub fn wide(len: &Expr) -> TokenStream {
-    checked(&widened(len).unwrap_or_else(|| len.clone())).into_token_stream()
+    // What these give depends on the type of the other operand.
+    let is_inferred = |name: &Ident| ["into", "try_into", "sum", "product", "default"].iter().any(|it| name == it);
+    let widened = widened(len).filter(|_| crate::ast::find_name(len.to_token_stream(), &is_inferred).is_none());
+    checked(widened.as_ref().unwrap_or(len)).into_token_stream()
 }
 
 /// `None` unless it has an operator that only numbers can have in an attribute.

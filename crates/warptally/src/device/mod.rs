@@ -1,6 +1,7 @@
 //! The back end for rustc's NVPTX target: everything that knows PTX or an LLVM intrinsic is in this module.
 //!
-//! Barriers and collectives are intrinsics, never `asm!`: LLVM takes `asm!` for something that it may duplicate.
+//! The block's barrier, shuffles and votes are intrinsics, as LLVM takes `asm!` for something that it may duplicate. Tensor
+//! cores and Hopper's barriers have none that both back ends know. If a copy of one splits a warp, running the PTX faults.
 
 pub mod arrays;
 pub mod entry;

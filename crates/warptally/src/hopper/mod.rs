@@ -13,7 +13,7 @@ pub use self::tensor::{Tensor, TensorIn, TensorOut, commit_stores, wait_for_stor
 use crate::instruction::{Asynchronous, Register};
 use crate::{backend, mma};
 
-/// Threads in a warpgroup. A block that has any is a multiple of this along x.
+/// Threads in a warpgroup. A block that has any extends along x alone.
 pub const WARPGROUP: u32 = 128;
 
 /// 64 columns of a matrix, swizzled as both bulk copies and products have them.

@@ -130,6 +130,13 @@ impl Frame {
         move_to(self.depth.at(point));
     }
 
+    /// The same, with a value that was computed before it.
+    #[inline(always)]
+    pub fn after<T>(self, point: u32, value: T) -> T {
+        self.at(point);
+        value
+    }
+
     /// Starts a basic block when the guard is dropped, which is where the branches in its scope meet again.
     #[inline(always)]
     pub fn join(self, point: u32) -> Guard {

@@ -12,6 +12,9 @@ impl Call<'_> {
     /// Runs every block on the CPU and writes the outputs. After an error they are as they were.
     pub fn run(self) -> Result<(), Error> {
         let launch = self.host_launch()?;
+        if launch.grid.count() == 0 {
+            return Ok(());
+        }
         let mut memory = Memory::new(&launch.buffers);
         let executor = SourceExecutor::new(self.model, &launch, &memory);
         let (mut worker, mut trace) = (executor.worker(), BlockTrace::default());

@@ -17,6 +17,12 @@ use crate::{DeviceCopy, Element, Item, handle};
 /// The most shared memory that a block has on any supported GPU.
 const MAX_SHARED_BYTES: u64 = 227 << 10;
 
+/// Larger clusters are not portable, and a launcher would have to ask for them.
+const MAX_CLUSTER_BLOCKS: u32 = 8;
+
+/// With room for so many, most launches grow no vector.
+const USUAL_BUFFERS: usize = 6;
+
 /// The length that stands for an optional buffer that is not there.
 pub const ABSENT: u64 = u64::MAX;
 
@@ -57,12 +63,12 @@ impl Plan {
             variables: Vec::new(),
             grouping: Default::default(),
             cache: CacheState::Cold,
-            buffers: Vec::new(),
-            args: Vec::new(),
+            buffers: Vec::with_capacity(USUAL_BUFFERS),
+            args: Vec::with_capacity(3 * USUAL_BUFFERS),
         };
         Self {
             launch,
-            items: Vec::new(),
+            items: Vec::with_capacity(USUAL_BUFFERS),
             outputs: Vec::new(),
             layouts: Vec::new(),
             is_detailed: true,
@@ -94,9 +100,16 @@ impl Plan {
     }
 
     pub fn value<T: DeviceCopy>(&mut self, name: &str, value: &T) {
-        let mut bytes = vec![0; size_of::<T>()];
-        value.write_bytes(&mut bytes);
-        self.push_value(name, T::SCALAR, bytes);
+        let value = if let Some(number) = T::SCALAR {
+            let mut bytes = [0; 8];
+            value.write_bytes(&mut bytes);
+            Value::Scalar { ty: scalar(number), bits: u64::from_le_bytes(bytes) }
+        } else {
+            let mut bytes = vec![0; size_of::<T>()];
+            value.write_bytes(&mut bytes);
+            Value::Bytes(bytes)
+        };
+        self.push([name, ""], value);
     }
 
     pub fn global<B: handle::Buffer>(&mut self, name: &str, len: u64) {
@@ -150,12 +163,6 @@ impl Plan {
         self.launch.args.push(Arg { name: self.name(name), value });
     }
 
-    fn push_value(&mut self, name: &str, number: Option<Number>, bytes: Vec<u8>) {
-        let bits = bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
-        let value = number.map_or(Value::Bytes(bytes), |number| Value::Scalar { ty: scalar(number), bits });
-        self.push([name, ""], value);
-    }
-
     fn push_global(&mut self, name: &str, len: u64, element: Scalar, item: (usize, usize), upload: bool) {
         let index = self.launch.buffers.len();
         self.launch.buffers.push(Buffer {
@@ -167,7 +174,7 @@ impl Plan {
             placement: Placement::Device,
         });
         self.items.push(item);
-        self.outputs.extend((!upload).then_some(index));
+        self.outputs.extend((!upload && self.is_detailed).then_some(index));
         self.push([name, ""], Value::Pointer { buffer: index, offset: 0 });
         self.push([name, ".len"], Value::Scalar { ty: Scalar::U64, bits: len });
     }
@@ -197,6 +204,9 @@ impl Plan {
     }
 
     pub(super) fn validate(&self) -> Refusable {
+        if self.cluster > MAX_CLUSTER_BLOCKS {
+            return Err(format!("its cluster has {} blocks; give it at most {MAX_CLUSTER_BLOCKS}", self.cluster));
+        }
         if self.cluster != 1 {
             Grouping::check_cluster(Dim3::new(self.cluster, 1, 1), self.launch.grid)
                 .map_err(|error| error.to_string())?;

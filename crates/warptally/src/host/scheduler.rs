@@ -186,6 +186,8 @@ impl<'a> Scheduler<'a> {
             }
             self.warps[index].state = self.state_after(index, pause, trace)?;
             if self.warps[index].state == State::Ended {
+                // It may open the cluster's barrier, so it counts as progress.
+                self.steps += 1;
                 common.note_exit(self.block.index.get(), index);
             }
             if self.steps > self.last_check + CHECK_INTERVAL {

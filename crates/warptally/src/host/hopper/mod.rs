@@ -11,11 +11,14 @@ mod products;
 use std::cell::Cell;
 use std::rc::Rc;
 
-use warptally_core::{BlockTrace, Dim3, Event, EventKind, FaultKind, Op, Queue, SiteId, WARP_SIZE, lanes};
+use warptally_core::{
+    BlockTrace, Dim3, Event, EventKind, FaultKind, Op, Queue, SiteId, WARP_SIZE, WARPGROUP_WARPS, lanes,
+};
 
 use self::barriers::Barriers;
 use self::products::Product;
 use super::lane::{Block, Lane};
+use crate::hopper::WARPGROUP;
 use crate::instruction::Asynchronous;
 
 #[derive(Clone, Copy)]
@@ -108,11 +111,22 @@ impl Step<'_> {
             )),
             None => Ok(()),
         };
+        if let Some(
+            Operation::Multiply(_)
+            | Operation::WaitForProducts(_)
+            | Operation::Asynchronous(Asynchronous::SyncWarpgroup),
+        ) = operation(first)
+        {
+            let size = warp[0].block().size;
+            if size.count() != u64::from(size.x) || (self.warp / WARPGROUP_WARPS + 1) as u32 * WARPGROUP > size.x {
+                let detail = "this needs a whole warpgroup: 128 threads of a block that extends along x alone";
+                return Err((first, FaultKind::DivergentBarrier, detail.into()));
+            }
+            whole(u32::MAX)?;
+        }
         match operation(first) {
             Some(Operation::Asynchronous(Asynchronous::Wait { .. })) => return self.wait(rank, warp, group),
-            Some(Operation::Asynchronous(Asynchronous::SyncWarpgroup)) => {
-                return whole(live).map(|()| self.sync(rank, group, false));
-            }
+            Some(Operation::Asynchronous(Asynchronous::SyncWarpgroup)) => return Ok(self.sync(rank, group, false)),
             Some(Operation::Asynchronous(Asynchronous::SyncCluster)) => {
                 return whole(live).map(|()| self.sync(rank, group, true));
             }
@@ -121,7 +135,7 @@ impl Step<'_> {
                 self.event(group, EventKind::Commit(Queue::BulkCopies));
             }
             Some(Operation::WaitForStores(pending)) => self.event(group, drain(Queue::BulkCopies, pending)),
-            Some(Operation::Multiply(_)) => whole(u32::MAX).and_then(|()| self.multiply(rank, warp))?,
+            Some(Operation::Multiply(_)) => self.multiply(rank, warp)?,
             Some(Operation::CommitProducts) => {
                 let own = self.in_cluster(rank);
                 self.common.products[own] += 1;

@@ -39,9 +39,6 @@ impl Step<'_> {
 
     pub(super) fn multiply(&mut self, rank: usize, warp: &[Lane]) -> Result<(), Refusal> {
         let divergent = |lane, detail: &str| (lane, FaultKind::DivergentBarrier, detail.to_owned());
-        if self.warpgroup(rank).len() < WARPGROUP_WARPS {
-            return Err(divergent(0, "a product needs a whole warpgroup of 128 threads; check the kernel's `block`"));
-        }
         let mut all = Vec::<Product>::with_capacity(WARP_SIZE);
         for (id, lane) in warp[..WARP_SIZE].iter().enumerate() {
             match lane.hopper.operation.get() {
