@@ -72,28 +72,28 @@ pub fn causal_attention(
     scores.multiply_transposed(own_queries, key_tile(key_ring.take()), false);
     hopper::wait_for_products::<0>();
     key_ring.release();
-    let first = scores.results();
-    hide_later_keys(first, t / 32 * 16);
-    softmax.weigh(first);
-    let mut weights = rounded(first);
+    let mut weights = scores.change(|first| {
+        hide_later_keys(first, t / 32 * 16);
+        softmax.weigh(first);
+        rounded(first)
+    });
     for _ in 1..tiles {
         scores.multiply_transposed(own_queries, key_tile(key_ring.take()), false);
         sums.add_product(&weights, value_tile(value_ring.take()));
         hopper::wait_for_products::<1>();
         key_ring.release();
-        let next = scores.results();
-        let fading = softmax.weigh(next);
+        let fading = scores.change(|next| softmax.weigh(next));
         hopper::wait_for_products::<0>();
         value_ring.release();
-        scale(sums.results(), fading);
-        weights = rounded(next);
+        sums.change(|sums| scale(sums, fading));
+        weights = rounded(&scores.results());
     }
     sums.add_product(&weights, value_tile(value_ring.take()));
     hopper::wait_for_products::<0>();
 
     // The results leave through the place of the warpgroup's own queries.
-    let results = sums.results();
-    scale(results, softmax.total.map(|total| math::fast_recip(over_row(total, |a, b| a + b))));
+    let mut results = sums.results();
+    scale(&mut results, softmax.total.map(|total| math::fast_recip(over_row(total, |a, b| a + b))));
     #[unroll]
     for i in 0..16 {
         own_queries[i / 8].store_fragment(t % WARPGROUP / 32 * 16, i % 8 * 8, results[i]);

@@ -75,7 +75,7 @@ pub fn linear(
             ring.release();
             let (top, left) = corner(tile, m, n);
             let staging = [0, 64].map(|row| panel(STAGES * STAGE_ROWS + 128 * group + row, 64));
-            write(sums.results(), staging, c, top + 128 * rank + 64 * group, left);
+            write(&sums.results(), staging, c, top + 128 * rank + 64 * group, left);
         }
         hopper::wait_for_stores::<0>();
     }

@@ -153,8 +153,10 @@ impl Job<'_> {
         let messages = text(&answer.stdout);
         let last = messages.lines().rev().find_map(|line| serde_json::from_str::<Artifact>(line).ok());
         let library = last.filter(|_| answer.status.success()).and_then(|last| last.filenames.into_iter().next());
-        library
-            .ok_or_else(|| BuildError::Compile { what: self.package.name.clone(), diagnostics: text(&answer.stderr) })
+        library.ok_or_else(|| {
+            let diagnostics = lack_of_std(&text(&answer.stderr)).unwrap_or_else(|| text(&answer.stderr));
+            BuildError::Compile { what: self.package.name.clone(), diagnostics }
+        })
     }
 
     fn cargo(&self, command: &str) -> Command {
@@ -178,4 +180,13 @@ impl Job<'_> {
         flags.extend(home.map(|home| format!("--remap-path-prefix={}=/cargo", home.display())));
         flags
     }
+}
+
+/// Thousands of errors follow from this one, and would bury it.
+fn lack_of_std(diagnostics: &str) -> Option<String> {
+    let name = diagnostics.split_once("`std` is required by `")?.1.split_once('`')?.0;
+    Some(format!(
+        "the crate `{name}` needs `std`, which a GPU lacks; give the dependency `default-features = false`, or put it \
+         under [target.'cfg(not(target_arch = \"nvptx64\"))'.dependencies]"
+    ))
 }

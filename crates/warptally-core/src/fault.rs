@@ -27,6 +27,8 @@ pub enum FaultKind {
     InvalidObject,
     /// A read of a warpgroup's product before the wait for it.
     UnfinishedProduct,
+    /// A thread of a Rust kernel ends while its bulk copy may still be reading shared memory.
+    UnfinishedCopy,
     /// A panic, a failed assertion or `trap`.
     Trap,
     /// The block was still running at the work limit.
@@ -45,6 +47,7 @@ impl FaultKind {
             Self::Deadlock => "deadlock",
             Self::InvalidObject => "invalid-object",
             Self::UnfinishedProduct => "unfinished-product",
+            Self::UnfinishedCopy => "unfinished-copy",
             Self::Trap => "trap",
             Self::WorkLimit => "work-limit",
             Self::Unsupported => "unsupported",

@@ -123,6 +123,17 @@ impl Hazard {
     }
 
     pub fn advice(&self) -> String {
+        const IN_RUST: [(&str, &str); 4] = [
+            ("`fence.proxy.async`", "`hopper::proxy_fence()`"),
+            ("`cp.async.wait_group` or `consumer_wait`", "`pipeline::wait_prior`"),
+            ("`cp.async.bulk.wait_group`", "`commit_stores`, `wait_for_stores`"),
+            ("commit the product and wait for it (`wgmma.wait_group`)", "call `wait_for_products`"),
+        ];
+        let names = IN_RUST.iter().filter(|_| self.access.site.file.ends_with(".rs"));
+        names.fold(self.advice_for_ptx(), |words, (ptx, rust)| words.replace(ptx, rust))
+    }
+
+    fn advice_for_ptx(&self) -> String {
         const RELEASE: &str = "refill a stage only after a barrier that its readers reach when they are done";
         let rival = self.rival.as_ref().unwrap_or(&self.access);
         let wait = rival.work.map_or("", Work::wait);
@@ -178,7 +189,8 @@ impl Work {
             Self::BulkCopy => "wait for the phase of the mbarrier that counts the copy's bytes",
             Self::RemoteStore => "wait for the phase of the mbarrier that counts the store's bytes",
             Self::BulkStore => {
-                "commit the copy and wait for it (`cp.async.bulk.wait_group`), with a barrier after that for other threads"
+                "commit the copy and wait for it (`cp.async.bulk.wait_group`), with a barrier after that for other threads; \
+                 if the copy should come second, put a barrier before it"
             }
             Self::Product => "commit the product and wait for it (`wgmma.wait_group`)",
         }

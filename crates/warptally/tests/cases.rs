@@ -165,3 +165,23 @@ fn a_benchmark_is_a_case_with_other_sizes() {
     assert_eq!((case("timed/small").launch.grid.x, small.case(small.bench()).unwrap().launch.grid.x), (2, 1 << 15));
     assert_eq!(source_case("timed/untimed").bench(), []);
 }
+
+#[kernel(block = 1, grid = 1)]
+#[case(given, bias = vec![7], reference = biased_reference)]
+#[case(absent, bias = None, reference = biased_reference)]
+fn biased(#[len(1)] bias: Option<In<u8>>, #[len(1)] dst: Out<u8>) {
+    dst[0] = bias.map_or(1, |bias| bias[0]);
+}
+
+fn biased_reference(bias: Option<&[u8]>, dst: &mut [u8]) {
+    dst[0] = bias.map_or(1, |bias| bias[0]);
+}
+
+#[test]
+fn a_reference_is_told_of_an_absent_buffer() {
+    for (name, right) in [("biased/given", 7), ("biased/absent", 1)] {
+        let case = crate::case(name);
+        let outputs = case.reference.unwrap()(&warptally_core::Memory::new(&case.launch.buffers).all());
+        assert_eq!(outputs, Ok(vec![None, Some(vec![right])]));
+    }
+}

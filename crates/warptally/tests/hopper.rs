@@ -15,6 +15,7 @@ enum Mistake {
     ResultsTooSoon,
     HalfAWarp,
     MisplacedPanel,
+    NoCommit,
 }
 
 /// `c = a × aᵀ` for the first 64 rows of `a`, whose columns past its end load as zeros.
@@ -44,15 +45,17 @@ fn gram(
     if mistake != Mistake::ResultsTooSoon {
         hopper::wait_for_products::<0>();
     }
-    let (results, out) = (*sums.results(), Panel::new(room.slice(1024, 512))); // results
+    let (results, out) = (sums.results(), Panel::new(room.slice(1024, 512))); // results
     for i in 0..8 {
         out.store_fragment(t / 32 * 16, 8 * i, results[i]);
     }
     hopper::proxy_fence();
     hopper::sync_warpgroup();
     if t == 0 {
-        c.store_panel(0, 0, out);
-        hopper::commit_stores();
+        c.store_panel(0, 0, out); // store
+        if mistake != Mistake::NoCommit {
+            hopper::commit_stores();
+        }
         hopper::wait_for_stores::<0>();
     }
 }
@@ -77,6 +80,7 @@ fn each_mistake_is_a_fault_on_its_line() {
         (Mistake::ResultsTooSoon, FaultKind::UnfinishedProduct, "results", "call `wait_for_products`"),
         (Mistake::HalfAWarp, FaultKind::DivergentBarrier, "multiply", "lane 16 is elsewhere"),
         (Mistake::MisplacedPanel, FaultKind::Misaligned, "load", "a multiple of 1,024 bytes"),
+        (Mistake::NoCommit, FaultKind::UnfinishedCopy, "store", "call `commit_stores`"),
     ] {
         let Err(Error::Fault(fault)) = gram(mistake, &input(), &mut [f16::ZERO; 64 * 56]).run() else {
             panic!("no fault for `{label}`")

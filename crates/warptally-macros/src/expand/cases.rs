@@ -102,7 +102,7 @@ fn build(parts: &Parts, case: &Case) -> TokenStream {
             return Some(quote!(#builder.share(#index, #name);));
         }
         let (Param { ty, form, .. }, input) = (kernel.globals().nth(*index)?, input(value));
-        if matches!(form, Form::Optional) && as_name(value).is_some_and(|name| name == "None") {
+        if matches!(form, Form::Optional) && is_none(value) {
             return Some(quote!(#builder.omit(#index);));
         }
         Some(quote!(#builder.input::<#ty>(#index, #input)?;))
@@ -116,7 +116,7 @@ fn build(parts: &Parts, case: &Case) -> TokenStream {
         |(check, line)| quote!(#builder.allow_line(::warptally::__private::CheckId::#check, ::core::file!(), #line);),
     );
     let (host, allow, results) = (&case.host, &case.allow, results(kernel, case));
-    let reference = case.reference.as_ref().map(|function| reference(kernel, function));
+    let reference = case.reference.as_ref().map(|function| reference(kernel, case, function));
     quote! {
         #(#values)*
         __warptally_plan #turbofish(#builder.plan(#asked_grid, #asked_block)?, #(#names),*)?;
@@ -167,24 +167,38 @@ fn results(kernel: &Kernel, case: &Case) -> TokenStream {
         return quote!(#builder.unchecked(););
     }
     let (snapshots, mut buffers) = (hidden("snapshots"), 0_usize..);
-    let arguments = kernel.params.iter().filter_map(|Param { name, ty, kind, .. }| match kind {
+    let arguments = kernel.params.iter().filter_map(|Param { name, ty, kind, form }| match kind {
         ParamKind::Value => Some(quote!(#name)),
-        ParamKind::Global { .. } => buffers.next().map(|index| quote!(#snapshots.of::<#ty>(#index).view())),
+        ParamKind::Global { .. } => {
+            buffers.next().map(|index| as_declared(quote!(#snapshots.of::<#ty>(#index).view()), form, case, index))
+        }
         ParamKind::Shared { .. } => None,
     });
     let call = quote_spanned!(check.span()=> (#check)(#(#arguments),*));
     quote!(#builder.check(::std::boxed::Box::new(move |#snapshots| #call));)
 }
 
+fn is_none(value: &Expr) -> bool {
+    as_name(value).is_some_and(|name| name == "None")
+}
+
+/// A buffer for a check function or a reference, in an `Option` if the kernel's is.
+fn as_declared(buffer: TokenStream, form: &Form, case: &Case, index: usize) -> TokenStream {
+    let is_given = !case.inputs.iter().any(|(own, value)| *own == index && is_none(value));
+    if matches!(form, Form::Optional) { quote!(#is_given.then_some(#buffer)) } else { buffer }
+}
+
 /// The reference runs on copies of the buffers.
-fn reference(kernel: &Kernel, function: &Expr) -> TokenStream {
+fn reference(kernel: &Kernel, case: &Case, function: &Expr) -> TokenStream {
     let (builder, snapshots, types) = (builder(), hidden("snapshots"), kernel.globals().map(|param| &param.ty));
     let (numbers, copies): (Vec<_>, Vec<_>) =
         (0..kernel.globals().count()).map(|index| (index, hidden(&format!("copy_{index}")))).unzip();
-    let mut lent = copies.iter();
-    let arguments = kernel.params.iter().filter_map(|Param { name, kind, .. }| match kind {
+    let mut lent = copies.iter().enumerate();
+    let arguments = kernel.params.iter().filter_map(|Param { name, kind, form, .. }| match kind {
         ParamKind::Value => Some(quote!(#name)),
-        ParamKind::Global { .. } => lent.next().map(|copy| quote!(#copy.lend())),
+        ParamKind::Global { .. } => {
+            lent.next().map(|(index, copy)| as_declared(quote!(#copy.lend()), form, case, index))
+        }
         ParamKind::Shared { .. } => None,
     });
     let call = quote_spanned!(function.span()=> let () = (#function)(#(#arguments),*););

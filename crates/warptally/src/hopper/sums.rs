@@ -39,12 +39,23 @@ impl<const FRAGMENTS: usize> Sums<FRAGMENTS> {
         self.latest = backend::commit_products();
     }
 
-    /// The results, which no product may still be working on.
+    /// A copy of the results, which no product may still be working on.
     #[inline(always)]
     #[cfg_attr(not(target_arch = "nvptx64"), track_caller)]
-    pub fn results(&mut self) -> &mut [Accumulator; FRAGMENTS] {
+    pub fn results(&mut self) -> [Accumulator; FRAGMENTS] {
         backend::settle(&mut self.fragments, self.latest);
-        &mut self.fragments
+        self.fragments
+    }
+
+    /// Changes them, as before more is added.
+    #[inline(always)]
+    #[cfg_attr(not(target_arch = "nvptx64"), track_caller)]
+    pub fn change<R>(&mut self, change: impl FnOnce(&mut [Accumulator; FRAGMENTS]) -> R) -> R {
+        // An index that is not constant puts its array in local memory, where no product can work on it.
+        let mut copy = self.results();
+        let outcome = change(&mut copy);
+        self.fragments = copy;
+        outcome
     }
 
     #[inline(always)]

@@ -10,6 +10,7 @@ use warptally_core::{BlockTrace, Dim3, FaultKind, Site, SyncKind, WARP_SIZE, lan
 use super::collective;
 use super::executor::{Body, Sites};
 use super::fiber::{Fiber, Stacks};
+use super::frame::site_of;
 use super::hopper::{Common, Step, WarpState};
 use super::lane::{Block, Lane};
 use super::log::{Event, LogRow, ROWS, Token};
@@ -186,6 +187,9 @@ impl<'a> Scheduler<'a> {
             }
             self.warps[index].state = self.state_after(index, pause, trace)?;
             if self.warps[index].state == State::Ended {
+                if self.warps[index].hopper.has_stored {
+                    self.check_stores(index)?;
+                }
                 // It may open the cluster's barrier, so it counts as progress.
                 self.steps += 1;
                 common.note_exit(self.block.index.get(), index);
@@ -195,6 +199,16 @@ impl<'a> Scheduler<'a> {
             }
         }
         Ok(())
+    }
+
+    fn check_stores(&self, index: usize) -> Result<(), Failure> {
+        let mut own = self.lanes.iter().enumerate().skip(index * WARP_SIZE).take(WARP_SIZE);
+        let Some((thread, at)) = own.find_map(|(thread, lane)| Some((thread, lane.hopper.take_unfinished_store()?)))
+        else {
+            return Ok(());
+        };
+        let detail = "the thread ends while this copy may still read shared memory; call `commit_stores` and `wait_for_stores::<0>`";
+        Err(Box::new((thread, Stop { kind: FaultKind::UnfinishedCopy, site: site_of(at), detail: detail.into() })))
     }
 
     fn state_after(&mut self, index: usize, pause: Pause, trace: &mut BlockTrace) -> Result<State, Failure> {
@@ -377,6 +391,7 @@ impl<'a> Scheduler<'a> {
     #[cold]
     pub fn abandon_fibers(&mut self) {
         self.block.unstarted.set((0, 0));
+        self.lanes.iter().for_each(|lane| _ = lane.hopper.take_unfinished_store());
         for (lane, slot) in self.lanes.iter().zip(&mut self.fibers) {
             let Some(mut fiber) = slot.take() else { continue };
             // SAFETY: `run_cluster` replaces it before the lanes can be dropped.

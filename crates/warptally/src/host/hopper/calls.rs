@@ -66,7 +66,16 @@ pub fn asynchronous_if(condition: bool, operation: Asynchronous) {
     if let Asynchronous::Load { copy: BoxCopy { map, .. }, .. } | Asynchronous::Store(BoxCopy { map, .. }) = operation {
         check_owner(map.start);
     }
-    ask(condition.then_some(Operation::Asynchronous(operation)));
+    let state = &ask(condition.then_some(Operation::Asynchronous(operation))).hopper;
+    match operation {
+        Asynchronous::Store(_) if condition => {
+            state.latest_store.set(Some(Location::caller()));
+            state.stores.update(|bits| bits | 1);
+        }
+        // The oldest group stays in the highest bit.
+        Asynchronous::CommitStores if condition => state.stores.update(|bits| bits << 1 | bits & 1 << 127),
+        _ => {}
+    }
 }
 
 #[track_caller]
@@ -76,7 +85,8 @@ pub fn asynchronous(operation: Asynchronous) {
 
 #[track_caller]
 pub fn wait_for_stores<const PENDING: u32>() {
-    ask(Some(Operation::WaitForStores(PENDING)));
+    let stores = &ask(Some(Operation::WaitForStores(PENDING))).hopper.stores;
+    stores.update(|bits| bits & u128::MAX >> 127_u32.saturating_sub(PENDING));
 }
 
 pub fn set_registers<const COUNT: u32>(_is_more: bool) {

@@ -9,6 +9,7 @@ mod copies;
 mod products;
 
 use std::cell::Cell;
+use std::panic::Location;
 use std::rc::Rc;
 
 use warptally_core::{
@@ -37,12 +38,23 @@ pub struct LaneState {
     /// The products that it has started, and those that it has seen end.
     started: Cell<u64>,
     ended: Cell<u64>,
+    /// A bit for each group of bulk stores that it has not waited for. The lowest is the group that is still open.
+    stores: Cell<u128>,
+    latest_store: Cell<Option<&'static Location<'static>>>,
+}
+
+impl LaneState {
+    /// When the lane has ended: where it started a store that it did not wait for.
+    pub fn take_unfinished_store(&self) -> Option<&'static Location<'static>> {
+        self.latest_store.take().filter(|_| self.stores.take() != 0)
+    }
 }
 
 #[derive(Default)]
 pub struct WarpState {
     /// The phase of the warpgroup's or the cluster's barrier that it has arrived in.
     arrived_in: Option<u32>,
+    pub has_stored: bool,
 }
 
 /// What the blocks of a cluster have in common.
@@ -160,7 +172,10 @@ impl Step<'_> {
             Asynchronous::Expect { barrier, bytes } => self.arrive(bit, rank, barrier, bytes)?,
             Asynchronous::Arrive { barrier, rank } => self.arrive(bit, rank as usize, barrier, 0)?,
             Asynchronous::Load { copy, barrier, is_for_all } => self.load(rank, lane, copy, barrier, is_for_all)?,
-            Asynchronous::Store(copy) => self.store(rank, lane, copy),
+            Asynchronous::Store(copy) => {
+                self.state.has_stored = true;
+                self.store(rank, lane, copy);
+            }
             _ => return Err((FaultKind::DivergentBarrier, "the lanes of its warp are at different operations".into())),
         }
         Ok(())
