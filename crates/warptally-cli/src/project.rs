@@ -189,7 +189,10 @@ impl Cases {
             }
             _ if all_have_own => None,
             (Some(path), _) => Some(read(path)?),
-            (None, _) => Some(build_ptx(&self.files, source.backend)?),
+            (None, _) => {
+                let picked = Vec::from_iter(self.entries.iter().chain(&chained).map(Entry::name));
+                Some(build_ptx(&self.files, source.backend, (picked.len() < self.all.len()).then_some(&picked))?)
+            }
         };
         if own.len() > 1 {
             code::list_ahead(&Vec::from_iter(own.keys()), sm()?);
@@ -228,12 +231,24 @@ impl Selection {
     }
 }
 
-fn build_ptx(files: &Files, compiler: Option<Compiler>) -> Result<Code> {
+/// If only some cases are `picked`, only their kernels are assembled.
+fn build_ptx(files: &Files, compiler: Option<Compiler>, picked: Option<&[String]>) -> Result<Code> {
     let backend = if matches!(compiler, Some(Compiler::RustCuda)) { Backend::RustCuda } else { Backend::Rustc };
     let target_dir = std::env::var_os("CARGO_TARGET_DIR").map_or_else(|| files.root.join("target"), PathBuf::from);
     let copy = target_dir.join("warptally").join(files.suite.file_name().unwrap_or_default()).with_extension("ptx");
     let request = Request { manifest: files.suite.join("Cargo.toml"), target_dir, backend };
     let ptx = warptally_build::build_ptx(&request, &progress::say)?;
     text::write(&copy, &ptx.text)?;
-    code::of_ptx(ptx, &copy.strip_prefix(&files.root).unwrap_or(&copy).display().to_string(), Vec::new())
+    let entries = picked.map(|cases| entries_of(&ptx.text, cases)).filter(|entries| !entries.is_empty());
+    let flags = Vec::from_iter(entries.map(|entries| format!("--entry={}", entries.join(","))));
+    code::of_ptx(ptx, &copy.strip_prefix(&files.root).unwrap_or(&copy).display().to_string(), flags)
+}
+
+/// The entry points of these cases' kernels, with every instance of a generic one.
+fn entries_of<'a>(ptx: &'a str, cases: &[String]) -> Vec<&'a str> {
+    let kernels = BTreeSet::from_iter(cases.iter().filter_map(|case| case.split('/').next()));
+    let is_instance =
+        |entry: &str, kernel| entry.strip_prefix(kernel).is_some_and(|rest| rest.is_empty() || rest.starts_with("__"));
+    let entries = ptx.lines().filter_map(|line| line.split_once(".entry ")?.1.split('(').next());
+    entries.filter(|entry| kernels.iter().any(|kernel| is_instance(entry, kernel))).collect()
 }

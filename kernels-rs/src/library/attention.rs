@@ -5,7 +5,7 @@
 
 use warptally::prelude::*;
 
-use super::tiles::{Matrix, THREADS};
+use super::tiles::{Matrix, THREADS, add_pair};
 
 /// The elements of a head.
 pub const HEAD: u32 = 128;
@@ -84,15 +84,13 @@ type Scores = [mma::Accumulator; 8];
 fn scores(queries: Tile, own: u32, keys: Tile) -> [Scores; 2] {
     let mut scores = [[mma::Accumulator::ZERO; 8]; 2];
     #[unroll]
-    for step in 0..8 {
-        let queries = [0, 16].map(|row| queries.load_a_fragment(own + row, 16 * step));
+    for step in 0..HEAD / 16 {
+        let (upper, lower) = (queries.load_a_fragment(own, 16 * step), queries.load_a_fragment(own + 16, 16 * step));
         #[unroll]
-        for pair in 0..4 {
+        for pair in 0..KEYS / 16 {
             let keys = keys.load_b_fragments_transposed(16 * pair, 16 * step);
-            #[unroll]
-            for i in 0..4 {
-                scores[i / 2][2 * pair + i % 2].add_product(queries[i / 2], keys[i % 2]);
-            }
+            add_pair(&mut scores[0], pair, upper, keys);
+            add_pair(&mut scores[1], pair, lower, keys);
         }
     }
     scores
@@ -103,7 +101,7 @@ fn hide_later_keys(scores: &mut [Scores; 2], first_query: u32, first_key: u32) {
     let (row, column) = mma::Accumulator::corner();
     let lead = (first_query + row) as i32 - (first_key + column) as i32;
     #[unroll]
-    for i in 0..64 {
+    for i in 0..KEYS as i32 {
         let (strip, fragment, lower, right) = (i / 32, i / 4 % 8, i / 2 % 2, i % 2);
         if 8 * fragment + right - 16 * strip - 8 * lower > lead {
             scores[strip][fragment].0[lower][right] = f32::NEG_INFINITY;
@@ -114,14 +112,12 @@ fn hide_later_keys(scores: &mut [Scores; 2], first_query: u32, first_key: u32) {
 #[device]
 fn add_values(strips: &mut [Strip; 2], weights: [[mma::A<bf16>; 4]; 2], values: Tile) {
     #[unroll]
-    for step in 0..4 {
+    for step in 0..KEYS / 16 {
         #[unroll]
-        for pair in 0..8 {
+        for pair in 0..HEAD / 16 {
             let values = values.load_b_fragments(16 * step, 16 * pair);
-            #[unroll]
-            for i in 0..4 {
-                strips[i / 2].sums[2 * pair + i % 2].add_product(weights[i / 2][step], values[i % 2]);
-            }
+            add_pair(&mut strips[0].sums, pair, weights[0][step], values);
+            add_pair(&mut strips[1].sums, pair, weights[1][step], values);
         }
     }
 }
@@ -149,11 +145,12 @@ impl Strip {
             let fading = math::fast_exp2(self.max[row] - max);
             (self.max[row], self.total[row]) = (max, self.total[row] * fading);
             #[unroll]
-            for i in 0..16 {
+            for i in 0..HEAD / 8 {
                 let score = &mut scores[i / 2].0[row][i % 2];
                 *score = math::fast_exp2(score.mul_add(SCALE, -max));
                 self.total[row] += *score;
-                self.sums[i].0[row] = self.sums[i].0[row].map(|sum| sum * fading);
+                self.sums[i].0[row][0] *= fading;
+                self.sums[i].0[row][1] *= fading;
             }
         }
         [0, 2, 4, 6].map(|left| mma::A::from_results(scores[left], scores[left + 1]))
@@ -161,14 +158,11 @@ impl Strip {
 
     #[device]
     fn finish(&self, tile: Tile, top: u32) {
-        let factors = self.total.map(|total| math::fast_recip(over_row(total, |a, b| a + b)));
+        let [upper, lower] = self.total.map(|total| math::fast_recip(over_row(total, |a, b| a + b)));
         #[unroll]
-        for i in 0..16 {
-            tile.store_fragment(
-                top,
-                8 * i,
-                mma::Accumulator([0, 1].map(|row| self.sums[i].0[row].map(|sum| sum * factors[row]))),
-            );
+        for i in 0..HEAD / 8 {
+            let [[a, b], [c, d]] = self.sums[i].0;
+            tile.store_fragment(top, 8 * i, mma::Accumulator([[a * upper, b * upper], [c * lower, d * lower]]));
         }
     }
 }

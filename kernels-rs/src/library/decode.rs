@@ -22,8 +22,8 @@ const STAGE: u32 = 2 * TOKENS * THREADS;
 #[derive(Clone, Copy, DeviceCopy)]
 #[repr(C)]
 pub struct Pool {
+    /// Of keys and values.
     pub heads: u32,
-
     pub pages: u32,
     /// In each row of the table.
     pub pages_per_sequence: u32,
@@ -42,7 +42,6 @@ pub struct Pool {
     large, GROUP = 4, sequences = 64, pool = Pool { heads: 8, pages: 8192, pages_per_sequence: 128 },
     table = |i| i as u32 * 2_731 % 8192, lengths = |_| 2048, tolerance = 1e-2, allow = [sampling], bench(sequences = 64)
 )]
-#[instance(GROUP = 1)]
 #[budget(dram_bytes <= 512 * sequences * pool.heads * (pool.pages_per_sequence * PAGE + GROUP + 1), local_bytes <= 0)]
 pub fn paged_decode<const GROUP: usize>(
     sequences: u32,

@@ -12,6 +12,8 @@ const HEIGHT: u32 = 128;
 const WIDTH: u32 = 256;
 /// The columns of `a`, and rows of `b`, that go through shared memory at a time.
 const DEPTH: u32 = 8;
+/// Of a thread's results.
+const ROWS: u32 = 8;
 
 /// The tile of `a` is transposed, and four spare columns keep those stores in different banks.
 type StageOfA = [[f32; HEIGHT as usize + 4]; DEPTH as usize];
@@ -70,7 +72,7 @@ fn multiply<const N: usize>(
     };
 
     stage(0, fetch(0));
-    let (mut fetched, mut sums) = (fetch(1), [[f32x4::splat(0.0); 4]; 8]);
+    let (mut fetched, mut sums) = (fetch(1), [[f32x4::splat(0.0); 4]; ROWS as usize]);
     thread::sync_threads();
     let mut factors = read(0, 0);
     for step in 0..k.div_ceil(DEPTH) {
@@ -91,25 +93,28 @@ fn multiply<const N: usize>(
     }
 
     #[unroll]
-    for i in 0..8 {
+    for i in 0..ROWS {
         let row = top + i / 4 * 64 + 4 * y + i % 4;
         if row < m {
+            let dst = c.slice(row * n, n).vectors::<N>();
             #[unroll]
             for square in 0..4 {
-                let column = left + 64 * square + 4 * x;
-                store_four(c.slice(row * n, n).vectors::<N>(), column / N as u32, sums[i][square]);
+                store_four(dst, (left + 64 * square + 4 * x) / N as u32, sums[i][square]);
             }
         }
     }
 }
 
 #[device]
-fn add_outer_product(sums: &mut [[f32x4; 4]; 8], (a, b): Factors) {
+fn add_outer_product(sums: &mut [[f32x4; 4]; ROWS as usize], (a, b): Factors) {
     #[unroll]
-    for i in 0..128 {
-        let (row, column) = (i / 16, i % 16);
-        let sum = &mut sums[row][column / 4][column % 4];
-        *sum = a[row / 4][row % 4].mul_add(b[column / 4][column % 4], *sum);
+    for row in 0..ROWS {
+        let a = a[row / 4][row % 4];
+        #[unroll]
+        for square in 0..4 {
+            let (Vector([b0, b1, b2, b3]), Vector([s0, s1, s2, s3])) = (b[square], sums[row][square]);
+            sums[row][square] = Vector([a.mul_add(b0, s0), a.mul_add(b1, s1), a.mul_add(b2, s2), a.mul_add(b3, s3)]);
+        }
     }
 }
 

@@ -6,7 +6,7 @@ use warptally::prelude::*;
 
 #[host]
 use super::products;
-use super::tiles::{Matrix, THREADS};
+use super::tiles::{Matrix, THREADS, add_pair};
 
 const SIDE: u32 = 128;
 const DEPTH: u32 = 64;
@@ -53,16 +53,14 @@ pub fn linear(
         pipeline::commit();
         let Some(step) = ahead.checked_sub(STAGES - 1) else { continue };
         let (a, b) = (tile(step, 0), tile(step, 1));
-        #[unroll]
         for column in [0, 16, 32, 48] {
             let rows = [0, 16, 32, 48].map(|row| a.load_a_fragment(down + row, column));
             #[unroll]
             for pair in 0..4 {
-                let [first, second] = b.load_b_fragments_transposed(across + 16 * pair, column);
+                let columns = b.load_b_fragments_transposed(across + 16 * pair, column);
                 #[unroll]
                 for i in 0..4 {
-                    results[i][2 * pair].add_product(rows[i], first);
-                    results[i][2 * pair + 1].add_product(rows[i], second);
+                    add_pair(&mut results[i], pair, rows[i], columns);
                 }
             }
         }

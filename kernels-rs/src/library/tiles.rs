@@ -1,4 +1,4 @@
-//! Moves tiles of a `bf16` matrix between global and shared memory, for blocks of four warps.
+//! Moves tiles of a `bf16` matrix between global and shared memory and multiplies them, for blocks of four warps.
 
 use warptally::Handle;
 use warptally::access::{Access, Input, Output};
@@ -58,4 +58,16 @@ impl Matrix<Output> {
             }
         }
     }
+}
+
+/// Adds to the 16 columns of a row of results that start at `16 × pair`.
+#[device]
+pub fn add_pair<const N: usize>(
+    row: &mut [mma::Accumulator; N],
+    pair: u32,
+    a: mma::A<bf16>,
+    [left, right]: [mma::B<bf16>; 2],
+) {
+    row[2 * pair].add_product(a, left);
+    row[2 * pair + 1].add_product(a, right);
 }

@@ -25,9 +25,8 @@ fn sum_windows(_: u32, x: &[f32], lens: &[u32], y: &mut [f32]) {
 /// Iterators over small arrays, in a loop, and a constant range that is unrolled.
 #[kernel(block = 128, grid = n / 128)]
 #[case(four, ROWS = 4, n = 1 << 13, rounds = 3)]
-#[instance(ROWS = 7)]
 #[budget(local_bytes <= 0)]
-pub fn column_sums<const ROWS: u32>(
+pub fn quad_sums<const ROWS: u32>(
     n: u32,
     rounds: u32,
     #[len(n * ROWS * rounds)] x: In<f32x4>,

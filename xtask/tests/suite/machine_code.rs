@@ -56,7 +56,7 @@ fn both_front_ends_give_the_same_outputs() {
                 assert_eq!(wrong, None, "{} on sm_{sm}: `{}`", case.name, buffer.name);
             }
         }
-        // These are `#[instance]`s, which have no case.
-        assert_eq!(untried, ["column_sums__7", "paged_decode__1", "rope__64"]);
+        // That is an `#[instance]`, which has no case.
+        assert_eq!(untried, ["rope__64"]);
     }
 }
