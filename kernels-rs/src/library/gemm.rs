@@ -79,7 +79,8 @@ fn multiply<const N: usize>(
         #[unroll]
         for i in 1..DEPTH {
             let next = read(step, i);
-            if i == DEPTH / 2 {
+            // Other places in the step cost up to 4% more, as ptxas then assigns the registers differently.
+            if i == 3 {
                 stage(step + 1, fetched);
                 fetched = fetch(step + 2);
             }
