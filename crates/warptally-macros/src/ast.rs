@@ -188,7 +188,7 @@ impl Param {
             Pat::Ident(pattern) if pattern.by_ref.is_none() && pattern.subpat.is_none() => pattern.ident.clone(),
             pattern => return Err(Error::new_spanned(pattern, "give this parameter a plain name, for cases to use")),
         };
-        if case::KEYS.iter().any(|key| name == key) {
+        if case::KEYS.iter().any(|key| name == key) && name != "cache" {
             return Err(Error::new(name.span(), format!("`{name}` is a setting of `#[case]`; rename this parameter")));
         }
         let mut len = None;

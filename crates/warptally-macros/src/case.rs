@@ -155,7 +155,10 @@ impl Case {
         match key.to_string().as_str() {
             "block" => self.block = Some(Shape::parse(value)?),
             "grid" => self.grid = Some(Shape::parse(value)?),
-            "cache" => self.cache = Some(variant(&value, &CACHE_STATES)?),
+            // Many kernels have a parameter of that name.
+            "cache" if variant(&value, &CACHE_STATES).is_ok() || kernel.params.iter().all(|it| it.name != *key) => {
+                self.cache = Some(variant(&value, &CACHE_STATES)?);
+            }
             "upload" => self.upload = Some(buffers(&value)?),
             "host" => self.host = buffers(&value)?,
             "tolerance" => self.tolerance = Some(value),

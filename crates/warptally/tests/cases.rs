@@ -185,3 +185,17 @@ fn a_reference_is_told_of_an_absent_buffer() {
         assert_eq!(outputs, Ok(vec![None, Some(vec![right])]));
     }
 }
+
+#[kernel(block = 1, grid = 1)]
+#[case(filled, cache = zeros)]
+#[case(warmed, cache = warm)]
+fn cached(#[len(1)] cache: InOut<u8>) {
+    cache[0] = 1;
+}
+
+#[test]
+fn a_parameter_can_be_called_cache() {
+    let [filled, warmed] = ["cached/filled", "cached/warmed"].map(|name| crate::case(name).launch);
+    assert_eq!((filled.cache, &filled.buffers[0].fill), (warptally::CacheState::Cold, &warptally_core::Fill::Zeros));
+    assert_eq!(warmed.cache, warptally::CacheState::Warm);
+}
