@@ -1,21 +1,20 @@
 //! A suite's compiled code: its PTX, and its machine code for each generation of GPU.
 
-use std::cell::{OnceCell, RefCell};
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::rc::Rc;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use warptally_build::{MachineCode, NoMachineCode};
 use warptally_ptx::{Listing, Module, ParseError};
 
 pub struct Code {
     /// One, unless they came from a cubin or a fat binary.
-    pub ptx: Vec<Rc<PtxModule>>,
+    pub ptx: Vec<Arc<PtxModule>>,
     /// Such as "rustc 1.95.0".
     pub compiler: String,
     /// Of the file that it came from.
     name: String,
     source: MachineSource,
-    cubins: RefCell<BTreeMap<u32, Cubins>>,
+    cubins: Mutex<BTreeMap<u32, Cubins>>,
 }
 
 /// Where machine code comes from.
@@ -41,11 +40,11 @@ pub struct Cubin {
     pub code: MachineCode,
     pub listing: Result<Listing, ParseError>,
     /// Why the driver would not load it, once it has said so.
-    pub refusal: OnceCell<String>,
+    pub refusal: OnceLock<String>,
 }
 
 /// There is at least one.
-pub type Cubins = Result<Vec<Rc<Cubin>>, NoMachineCode>;
+pub type Cubins = Result<Vec<Arc<Cubin>>, NoMachineCode>;
 
 impl Code {
     /// `name` is what the PTX's lines are reported by.
@@ -55,10 +54,10 @@ impl Code {
             let text = text.trim_end_matches(['\0', '\r', '\n']).to_owned() + "\n";
             let is_named = ptx.len() == 1 && !matches!(source, MachineSource::Binary { .. });
             let name = if is_named { name.into() } else { part_name(name, "PTX", index, ptx.len()) };
-            Ok(Rc::new(PtxModule { module: Module::parse(&text, &name)?, name, text }))
+            Ok(Arc::new(PtxModule { module: Module::parse(&text, &name)?, name, text }))
         };
         let ptx = ptx.iter().enumerate().map(module).collect::<Result<_, _>>()?;
-        Ok(Self { ptx, compiler: String::new(), name: name.into(), source, cubins: RefCell::default() })
+        Ok(Self { ptx, compiler: String::new(), name: name.into(), source, cubins: Mutex::default() })
     }
 
     #[must_use]
@@ -68,12 +67,16 @@ impl Code {
 
     /// Takes machine code that was made elsewhere, so that no tool is needed for GPUs of `sm`.
     pub fn adopt(&self, sm: u32, codes: Vec<MachineCode>) {
-        self.cubins.borrow_mut().insert(sm, Ok(self.parse(codes)));
+        self.known_cubins().insert(sm, Ok(self.parse(codes)));
     }
 
     /// What a GPU of compute capability `sm`, times ten, runs.
     pub fn cubins(&self, sm: u32) -> Cubins {
-        self.cubins.borrow_mut().entry(sm).or_insert_with(|| Ok(self.parse(self.make(sm)?))).clone()
+        self.known_cubins().entry(sm).or_insert_with(|| Ok(self.parse(self.make(sm)?))).clone()
+    }
+
+    fn known_cubins(&self) -> MutexGuard<'_, BTreeMap<u32, Cubins>> {
+        self.cubins.lock().expect("no thread panics with it")
     }
 
     fn make(&self, sm: u32) -> Result<Vec<MachineCode>, NoMachineCode> {
@@ -108,7 +111,7 @@ impl Code {
         Ok(codes)
     }
 
-    fn parse(&self, codes: Vec<MachineCode>) -> Vec<Rc<Cubin>> {
+    fn parse(&self, codes: Vec<MachineCode>) -> Vec<Arc<Cubin>> {
         let count = codes.len();
         let homes = self.ptx.iter().flat_map(|ptx| ptx.module.kernel_names().into_iter().map(move |name| (name, ptx)));
         let homes = HashMap::<_, _>::from_iter(homes);
@@ -116,7 +119,7 @@ impl Code {
             let name = part_name(&self.name, "SASS", index, count);
             let ptx = functions(&code).find_map(|function| homes.get(function));
             let listing = Listing::parse(&code.listing, &name, ptx.map_or(&self.name, |ptx| &ptx.name));
-            Rc::new(Cubin { name, code, listing, refusal: OnceCell::new() })
+            Arc::new(Cubin { name, code, listing, refusal: OnceLock::new() })
         };
         codes.into_iter().enumerate().map(cubin).collect()
     }
@@ -135,7 +138,7 @@ impl Code {
 
     /// The PTX or the listing whose lines are reported by this name.
     pub fn text_of(&self, name: &str) -> Option<String> {
-        let cubins = self.cubins.borrow();
+        let cubins = self.known_cubins();
         let listings = cubins.values().flatten().flatten().map(|cubin| (&cubin.name, &cubin.code.listing));
         let mut texts = self.ptx.iter().map(|ptx| (&ptx.name, &ptx.text)).chain(listings);
         texts.find(|(known, _)| *known == name).map(|(_, text)| text.clone())

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
-use std::rc::Rc;
 use std::sync::Arc;
 
 use warptally_core::{Case, Omission, SourceCase};
@@ -19,9 +18,9 @@ pub struct Suite {
     /// Every case that is in a chain with one of those.
     pub chained: Vec<Entry>,
     /// That of the cases which name none of their own or, if all do, of the first.
-    pub code: Rc<Code>,
+    pub code: Arc<Code>,
     /// By case.
-    pub own_code: BTreeMap<String, Rc<Code>>,
+    pub own_code: BTreeMap<String, Arc<Code>>,
 }
 
 #[derive(Clone)]
@@ -100,7 +99,7 @@ impl Suite {
     }
 
     pub fn new(entries: Vec<Entry>, code: Code) -> Self {
-        Self { chained: related(&entries, &entries), entries, code: Rc::new(code), own_code: BTreeMap::new() }
+        Self { chained: related(&entries, &entries), entries, code: Arc::new(code), own_code: BTreeMap::new() }
     }
 
     pub fn code_of(&self, case: &str) -> &Code {
@@ -108,9 +107,9 @@ impl Suite {
     }
 
     /// Each piece of code once.
-    pub fn codes(&self) -> impl Iterator<Item = &Rc<Code>> {
+    pub fn codes(&self) -> impl Iterator<Item = &Arc<Code>> {
         let mut seen = HashSet::new();
-        [&self.code].into_iter().chain(self.own_code.values()).filter(move |code| seen.insert(Rc::as_ptr(code)))
+        [&self.code].into_iter().chain(self.own_code.values()).filter(move |code| seen.insert(Arc::as_ptr(code)))
     }
 
     /// The cases that run before this one, the nearest first.

@@ -1,6 +1,7 @@
 //! warptally's commands. The `warptally` binary runs them on case files, and a workspace's `xtask` on its Rust kernels.
 
 mod bundled;
+mod chains;
 mod code;
 mod commands;
 mod cuda;

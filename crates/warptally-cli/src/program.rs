@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::rc::Rc;
-use std::sync::Mutex;
 use std::thread;
 
 use warptally_cases::{Entry, Program};
@@ -11,6 +10,7 @@ use warptally_explain::{Cost, Share, WholeProgram};
 use warptally_model::Profile;
 use warptally_verify::{Analysis, LastChain, Request};
 
+use crate::chains::side_by_side;
 use crate::cuda::Purpose;
 use crate::device::Device;
 use crate::error::Error;
@@ -48,35 +48,21 @@ pub fn whole(program: &Program, costs: &Costs, profile: &str) -> WholeProgram {
 pub fn costs(home: &Home, path: &Path, profile: &Profile) -> Result<Costs, Error> {
     let source = Source { cases: Some(path.into()), ..Source::default() };
     let all = Cases::find(home, &source, &[])?;
-    let (mut chains, mut roots) = (Vec::<Vec<Entry>>::new(), BTreeMap::new());
-    for entry in all.entries.iter().filter(|entry| entry.omission().is_none()) {
-        let chain = entry.after().and_then(|before| roots.get(before).copied()).unwrap_or(chains.len());
-        chains.resize(chains.len().max(chain + 1), Vec::new());
-        chains[chain].push(entry.clone());
-        roots.insert(entry.name(), chain);
-    }
-    chains.sort_by_key(Vec::len);
-
-    let (progress, chains, costs) = (Progress::quiet(roots.len()), Mutex::new(chains), Mutex::new(Costs::new()));
-    let work = || {
-        let (profile, device) = (Rc::new(profile.clone()), Device { device: None });
-        while let Some(entries) = { chains.lock().expect("no thread panics with it").pop() } {
-            let (purpose, last_chain) =
-                (Purpose { exported_sm: Some(profile.sm), ..Purpose::default() }, LastChain::default());
-            let project = all.only(entries.clone()).compile(home, &source, &device, purpose);
-            for entry in &entries {
-                progress.begin(&entry.name());
-                let cost = project.as_ref().map_err(|error| error.message.clone()).and_then(|project| {
-                    let request = Request { last_chain: Some(&last_chain), ..Request::default() };
-                    let modelled = warptally_verify::model(&project.suite, entry, &profile, request);
-                    let analysis = Analysis::from(modelled.map_err(|check| check.message)?);
-                    Ok(Cost::of(&evidence(&analysis), &findings(&analysis)).expect("there is a model"))
-                });
-                costs.lock().expect("no thread panics with it").insert(entry.name(), cost);
-            }
-        }
-    };
-    let threads = thread::available_parallelism().map_or(1, usize::from);
-    thread::scope(|scope| (0..threads).for_each(|_| _ = scope.spawn(work)));
-    Ok(costs.into_inner().expect("no thread panics with it"))
+    let entries = Vec::from_iter(all.entries.iter().filter(|entry| entry.omission().is_none()).cloned());
+    let progress = Progress::quiet(entries.len());
+    let costs = side_by_side(&entries, thread::available_parallelism().map_or(1, usize::from), |chain| {
+        let (profile, last_chain) = (Rc::new(profile.clone()), LastChain::default());
+        let purpose = Purpose { exported_sm: Some(profile.sm), ..Purpose::default() };
+        let own = all.only(chain.iter().map(|&entry| entry.clone()).collect());
+        let project = own.compile(home, &source, &Device { device: None }, purpose);
+        let cost = |entry: &Entry| {
+            let suite = &project.as_ref().map_err(|error| error.message.clone())?.suite;
+            let request = Request { last_chain: Some(&last_chain), ..Request::default() };
+            let modelled = warptally_verify::model(suite, entry, &profile, request);
+            let analysis = Analysis::from(modelled.map_err(|check| check.message)?);
+            Ok(Cost::of(&evidence(&analysis), &findings(&analysis)).expect("there is a model"))
+        };
+        chain.iter().map(|entry| (entry.name(), progress.during(&entry.name(), || cost(entry)))).collect()
+    });
+    Ok(costs.into_iter().collect())
 }

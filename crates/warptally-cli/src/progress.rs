@@ -1,8 +1,10 @@
 //! Progress, on standard error: a bar on a terminal, a line for each step in a log.
 
 use std::io::Write;
-use std::sync::mpsc::{self, RecvTimeoutError, Sender};
-use std::thread::JoinHandle;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::thread::{self, JoinHandle, ThreadId};
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
@@ -26,8 +28,9 @@ pub fn to_stderr(line: &str) {
 
 pub struct Progress {
     bar: ProgressBar,
+    begun: AtomicU64,
     /// The thread that watches each step, and the way to tell it of the next.
-    watcher: Option<(Sender<String>, JoinHandle<()>)>,
+    watcher: Option<(Sender<Change>, JoinHandle<()>)>,
     /// Whether a log gets a line for each step, and not only for a slow one.
     lists_steps: bool,
 }
@@ -36,25 +39,13 @@ impl Progress {
     pub fn new(steps: usize) -> Self {
         let style = ProgressStyle::with_template("[{bar:24}] {pos}/{len} {wide_msg}").expect("the template is valid");
         let bar = ProgressBar::new(steps as u64).with_style(style.progress_chars("=> "));
-        let ((sender, steps), shown) = (mpsc::channel::<String>(), bar.clone());
-        let watch = move || {
-            let mut next = steps.recv().ok();
-            while let Some(step) = next.take() {
-                let (start, blocks_before, mut wait) = (Instant::now(), warptally_model::blocks_run(), QUIET_TIME);
-                next = loop {
-                    match steps.recv_timeout(wait) {
-                        Err(RecvTimeoutError::Timeout) => {}
-                        other => break other.ok(),
-                    }
-                    let blocks = units::count(warptally_model::blocks_run() - blocks_before);
-                    let state =
-                        format!("{step}: {blocks} blocks run in {} s, over all passes", start.elapsed().as_secs());
-                    wait = if shown.is_hidden() { LOG_INTERVAL } else { TERMINAL_INTERVAL };
-                    if shown.is_hidden() { say(&state) } else { shown.set_message(state) }
-                };
-            }
-        };
-        Self { bar, watcher: Some((sender, std::thread::spawn(watch))), lists_steps: true }
+        let ((sender, changes), shown) = (mpsc::channel(), bar.clone());
+        Self {
+            bar,
+            begun: AtomicU64::new(0),
+            watcher: Some((sender, thread::spawn(move || watch(&changes, &shown)))),
+            lists_steps: true,
+        }
     }
 
     /// For steps that are many and quick.
@@ -65,12 +56,64 @@ impl Progress {
     }
 
     pub fn begin(&self, step: &str) {
+        let number = self.begun.fetch_add(1, Relaxed) + 1;
         self.bar.inc(1);
         if self.bar.is_hidden() && self.lists_steps {
-            say(&format!("[{}/{}] {step}", self.bar.position(), self.bar.length().unwrap_or(0)));
+            say(&format!("[{number}/{}] {step}", self.bar.length().unwrap_or(0)));
         }
         self.bar.set_message(step.to_owned());
-        self.watcher.iter().for_each(|(sender, _)| _ = sender.send(step.to_owned()));
+        self.tell(Some(step.to_owned()));
+    }
+
+    /// For a step beside which other threads have theirs.
+    pub fn during<T>(&self, step: &str, work: impl FnOnce() -> T) -> T {
+        self.begin(step);
+        let result = work();
+        self.tell(None);
+        result
+    }
+
+    fn tell(&self, step: Option<String>) {
+        self.watcher.iter().for_each(|(sender, _)| _ = sender.send((thread::current().id(), step.clone())));
+    }
+}
+
+/// A thread, and the step that it is now at.
+type Change = (ThreadId, Option<String>);
+
+struct Running {
+    thread: ThreadId,
+    step: String,
+    start: Instant,
+    blocks_before: u64,
+    next_report: Instant,
+}
+
+/// Says how far the oldest step has come, once it is slow.
+fn watch(changes: &Receiver<Change>, bar: &ProgressBar) {
+    let mut running = Vec::<Running>::new();
+    loop {
+        let wait = running.first().map_or(Duration::MAX, |it| it.next_report.saturating_duration_since(Instant::now()));
+        match (changes.recv_timeout(wait), running.first_mut()) {
+            (Ok((thread, step)), _) => {
+                let (start, blocks_before) = (Instant::now(), warptally_model::blocks_run());
+                running.retain(|it| it.thread != thread);
+                running.extend(step.map(|step| Running {
+                    thread,
+                    step,
+                    start,
+                    blocks_before,
+                    next_report: start + QUIET_TIME,
+                }));
+            }
+            (Err(RecvTimeoutError::Timeout), Some(Running { step, start, blocks_before, next_report, .. })) => {
+                let blocks = units::count(warptally_model::blocks_run() - *blocks_before);
+                let state = format!("{step}: {blocks} blocks run in {} s, over all passes", start.elapsed().as_secs());
+                *next_report = Instant::now() + if bar.is_hidden() { LOG_INTERVAL } else { TERMINAL_INTERVAL };
+                if bar.is_hidden() { say(&state) } else { bar.set_message(state) }
+            }
+            (Err(_), _) => return,
+        }
     }
 }
 

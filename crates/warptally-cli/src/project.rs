@@ -3,7 +3,6 @@
 use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
 use std::sync::Arc;
 
 use warptally_build::{Backend, Request};
@@ -172,7 +171,7 @@ impl Cases {
         };
         let mut own_code = BTreeMap::new();
         let mut add = |code: Code, cases: Vec<&String>| {
-            let code = Rc::new(code);
+            let code = Arc::new(code);
             own_code.extend(cases.into_iter().map(|case| (case.clone(), code.clone())));
         };
         let shared = match (named, home) {
@@ -204,7 +203,7 @@ impl Cases {
             };
             add(code?, cases.iter().collect());
         }
-        let code = shared.map(Rc::new).unwrap_or_else(|| own_code[&self.entries[0].name()].clone());
+        let code = shared.map(Arc::new).unwrap_or_else(|| own_code[&self.entries[0].name()].clone());
         Ok(Project { suite: Suite { entries: self.entries, chained, code, own_code }, files: self.files })
     }
 }

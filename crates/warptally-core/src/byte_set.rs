@@ -28,6 +28,12 @@ impl ByteSet {
         new
     }
 
+    /// Whether nothing was ever inserted.
+    #[inline]
+    pub fn is_untouched(&self) -> bool {
+        self.pages.is_empty()
+    }
+
     /// The words that are not empty, with their indices, in rising order.
     pub fn words(&self) -> impl Iterator<Item = (u64, u64)> + '_ {
         let pages = self.pages.iter().enumerate().filter_map(|(number, page)| Some((number, page.as_ref()?)));

@@ -1,6 +1,7 @@
 //! What an access asks of the caches, beyond its data.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[repr(C)]
 pub struct Hints {
     pub l1: L1Hint,
     pub l2: L2Hint,

@@ -227,11 +227,19 @@ impl WarpFolding {
     fn fold(&mut self, WarpTrace { accesses, syncs, repeats }: &mut WarpTrace) -> bool {
         let (TracePosition(mut kept, mut syncs_kept), mut next_sync, mut has_progressed) =
             (self.settled, self.settled.1, false);
+        let new = &accesses[kept..];
+        if new.len() < self.room && self.shared_room.is_none() {
+            // All of them stay where they are.
+            let shared = new.iter().filter(|access| access.op.space == Space::Shared).count();
+            (self.room, self.shared) = (self.room - (new.len() - shared), self.shared + shared);
+            self.has_fence |= syncs[syncs_kept..].iter().any(is_fence);
+            self.settled = TracePosition(accesses.len(), syncs.len());
+            return new.iter().any(is_progress);
+        }
         for position in self.settled.0..=accesses.len() {
             while let Some(&sync) = syncs.get(next_sync).filter(|sync| sync.before as usize <= position) {
                 // Even a late fence changes what counts as a race.
-                let is_first_fence = matches!(sync.kind, SyncKind::Fence | SyncKind::BlockFence)
-                    && !std::mem::replace(&mut self.has_fence, true);
+                let is_first_fence = is_fence(&sync) && !std::mem::replace(&mut self.has_fence, true);
                 if self.room > 0 || self.shared_room != Some(0) || is_first_fence {
                     syncs[syncs_kept] = Sync { before: kept as u32, ..sync };
                     syncs_kept += 1;
@@ -239,7 +247,7 @@ impl WarpFolding {
                 next_sync += 1;
             }
             let Some(&access) = accesses.get(position) else { break };
-            has_progressed |= access.op.kind != Kind::Atomic && !access.op.policy.is_coherent();
+            has_progressed |= is_progress(&access);
             let is_shared = access.op.space == Space::Shared;
             match if is_shared { self.shared_room.as_mut() } else { Some(&mut self.room) } {
                 Some(0) => {
@@ -283,6 +291,16 @@ impl WarpFolding {
         self.known.extend((self.known.len() < MAX_KNOWN).then_some((key, repeats.len())));
         repeats.push(repeat);
     }
+}
+
+fn is_fence(sync: &Sync) -> bool {
+    matches!(sync.kind, SyncKind::Fence | SyncKind::BlockFence)
+}
+
+/// Whether it is more than a poll.
+#[inline]
+fn is_progress(access: &Access) -> bool {
+    access.op.kind != Kind::Atomic && !access.op.policy.is_coherent()
 }
 
 #[cfg(test)]

@@ -110,6 +110,7 @@ impl Policy {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[repr(C)]
 pub struct Op {
     pub space: Space,
     pub kind: Kind,
@@ -120,6 +121,13 @@ pub struct Op {
 }
 
 impl Op {
+    /// A number for each different one. Its bytes are in the order of the fields, so it takes no work to make.
+    #[inline(always)]
+    pub fn key(self) -> u64 {
+        let Self { space, kind, width, policy, hints: Hints { l1, l2, fetch } } = self;
+        u64::from_le_bytes([space as u8, kind as u8, width, policy as u8, l1 as u8, l2 as u8, fetch as u8, 0])
+    }
+
     pub const fn plain(space: Space, kind: Kind, width: u8) -> Self {
         Self { space, kind, width, policy: Policy::Plain, hints: Hints::NONE }
     }

@@ -1,6 +1,6 @@
 //! The bytes that a whole launch touches, and those that several of its clusters contest.
 
-use warptally_core::{BlockTrace, ByteSet, Space, locate};
+use warptally_core::{BlockTrace, ByteSet, Shape, Space, locate};
 
 use crate::sites::Sites;
 use crate::words::{Class, WORD_BYTES, first_byte, for_each_word};
@@ -85,13 +85,21 @@ impl Footprint {
     }
 
     pub(crate) fn add(&mut self, trace: &BlockTrace, sites: &mut Sites) {
-        self.visit(trace, sites, |buffer, class, word, bits| _ = buffer.touched[class as usize].insert(word, bits));
+        self.visit(
+            trace,
+            sites,
+            |_, _| true,
+            |buffer, class, word, bits| _ = buffer.touched[class as usize].insert(word, bits),
+        );
     }
 
     /// Compares a block with those added so far.
     pub(crate) fn note_conflicts(&mut self, trace: &BlockTrace, sites: &mut Sites) {
         let mut is_contested = self.is_contested;
-        self.visit(trace, sites, |buffer, class, word, bits| {
+        let has_rivals = |buffer: &BufferFootprint, class: Class| {
+            class.rivals().iter().any(|&rival| !buffer.touched[rival as usize].is_untouched())
+        };
+        self.visit(trace, sites, has_rivals, |buffer, class, word, bits| {
             let rivals = class.rivals().iter().fold(0, |all, &rival| all | buffer.touched[rival as usize].word(word));
             if rivals & bits != 0 {
                 buffer.contested.insert(word, rivals & bits);
@@ -115,10 +123,17 @@ impl Footprint {
         &mut self,
         trace: &BlockTrace,
         sites: &mut Sites,
+        matters: impl Fn(&BufferFootprint, Class) -> bool,
         mut visit: impl FnMut(&mut BufferFootprint, Class, u64, u64),
     ) {
         for ref access in trace.warps.iter().flat_map(|warp| warp.all_in(Space::Global)) {
             let class = sites.class(access);
+            let [first, last] = [access.mask.trailing_zeros(), access.mask.ilog2()]
+                .map(|lane| locate(trace.address(access, lane as usize)).0);
+            let is_in_one = first == last && matches!(access.shape, Shape::Stride(_));
+            if is_in_one && self.buffers.get(first).is_some_and(|buffer| !matters(buffer, class)) {
+                continue;
+            }
             for_each_word(trace, access, |word, bits| {
                 let (index, offset) = locate(word * WORD_BYTES);
                 // A module's variables come after the launch's buffers.

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 use warptally_core::{
-    Access, BlockTrace, Executor, FetchHint, Flops, Kind, LINE_BYTES, Link, Op, OtherHalf, Policy, Repeat, Shape,
-    SiteId, Space, SyncKind, WARP_SIZE, WarpTrace, buffer_address, lanes, locate,
+    Access, BlockTrace, Executor, FetchHint, Flops, Kind, LINE_BYTES, Link, Op, OtherHalf, Repeat, Shape, SiteId,
+    Space, SyncKind, WARP_SIZE, WarpTrace, buffer_address, lanes, locate,
 };
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
@@ -17,6 +17,8 @@ use crate::request::{Cost, Count, Other, Sorted};
 
 /// The table of patterns starts small, and grows for kernels that have thousands of sites.
 const PATTERN_BITS: (u32, u32) = (8, 14);
+/// The bits of an address that say which buffer is nearest.
+const REGION_MASK: u64 = (buffer_address(0) / 2).wrapping_neg();
 const PAGE_BYTES: u64 = 2 << 20;
 /// Where the executor cannot tell, a warp issues this many loads, or stores, before it waits.
 const BURST: u8 = 4;
@@ -139,10 +141,15 @@ impl Tally {
 #[derive(Clone, Default)]
 struct Pattern {
     /// All zeros matches nothing, as a request has an active lane.
-    key: (u64, u64, u64),
+    key: [u64; 3],
+    /// A request's base must agree with the first one's in these bits: those of its buffer, and of its place in a [`cycle`].
+    base: u64,
+    fixed_bits: u64,
     times: u64,
     /// A pattern that data gave seldom comes again, so it is no reason for a larger table.
     is_regular: bool,
+    /// Whether its bytes belong to the footprint.
+    is_needed: bool,
     /// The most requests that a burst can have once it has joined; 1 if it starts its own.
     max_burst: u8,
     /// One for each buffer that its lanes lie in: an index into [`BlockCounter::rows`], and what that row is charged.
@@ -279,7 +286,7 @@ impl<'a> BlockCounter<'a> {
     }
 
     /// Returns the phase's length in ticks: one for each request that goes to the caches.
-    #[inline]
+    #[inline(always)]
     fn count_phase(
         &mut self,
         trace: &BlockTrace,
@@ -287,7 +294,8 @@ impl<'a> BlockCounter<'a> {
         positions: std::ops::Range<usize>,
         touches: &mut Vec<Touch>,
     ) -> u32 {
-        let (mut tick, mut in_burst, mut burst_kind) = (0, 0_u8, None);
+        let (mut tick, mut in_burst, mut burst_kind, mut loads) = (0, 0_u8, None, 0_u8);
+        let sampler = self.options.sampler;
         for (position, access) in positions.clone().zip(&trace.warps[warp].accesses[positions]) {
             let slot = self.pattern(trace, access, (block, warp as u32, position as u32), 1);
             let pattern = &self.patterns[slot];
@@ -296,41 +304,39 @@ impl<'a> BlockCounter<'a> {
             }
             let joins = burst_kind.replace(access.op.kind) == Some(access.op.kind) && in_burst + 1 < pattern.max_burst;
             in_burst = if joins { in_burst + 1 } else { 0 };
+            loads = loads.saturating_add(u8::from(access.op.kind == Kind::Load));
             self.totals.lines += pattern.lines.len() as u64;
-            let (first_line, spacing) = match (access.op.space, self.options.sampler) {
-                (Space::Local, Some(sampler)) => {
-                    let (word, warps) = (access.base / LINE_BYTES * (LINE_BYTES / 4), trace.warps.len());
-                    (sampler.local_line(block, warp, warps, word), warps as u64)
-                }
-                (Space::Local, None) => {
-                    tick += 1;
-                    continue;
-                }
-                _ => (access.base / LINE_BYTES, 1),
-            };
-            let line_at =
-                |distance: u64| first_line.wrapping_add(distance.wrapping_mul(spacing)) & (u64::MAX / LINE_BYTES);
-            if let Some(marker) = self
-                .marker
-                .as_mut()
-                .filter(|_| access.op.space == Space::Global && access.op.policy != Policy::Prefetch)
-            {
+            let (mut first_line, mut spacing) = (access.base / LINE_BYTES, 1);
+            let line_at = |first: u64, distance: u64| first.wrapping_add(distance) & (u64::MAX / LINE_BYTES);
+            if let Some(marker) = self.marker.as_mut().filter(|_| pattern.is_needed) {
                 for &(distance, bytes) in &pattern.lines {
-                    marker.mark(access.op.kind, line_at(distance), bytes);
+                    marker.mark(access.op.kind, line_at(first_line, distance), bytes);
                 }
             }
-            if let Some(sampler) = self.options.sampler {
-                for &(distance, bytes) in pattern.lines.iter().filter(|line| sampler.takes(line_at(line.0))) {
-                    let (phase, warp, spread) = (phase as u32, warp as u8, pattern.lines.len() as u8);
-                    let (line, row, is_split) =
-                        (line_at(distance), self.rows[pattern.parts[0].0].0, pattern.parts.len() > 1);
-                    let row = if is_split { self.row(access, locate(line * LINE_BYTES).0) } else { row };
-                    touches.push(Touch { line, bytes, row, phase, tick, in_burst, warp, spread });
+            if let Some(sampler) = sampler {
+                if access.op.space == Space::Local {
+                    let (word, warps) = (first_line * (LINE_BYTES / 4), trace.warps.len());
+                    (first_line, spacing) = (sampler.local_line(block, warp, warps, word), warps as u64);
+                }
+                for &(distance, bytes) in &pattern.lines {
+                    let line = line_at(first_line, distance.wrapping_mul(spacing));
+                    if sampler.takes(line) {
+                        let (phase, warp, spread) = (phase as u32, warp as u8, pattern.lines.len() as u8);
+                        let row = self.row_of_line(pattern, access, line);
+                        touches.push(Touch { line, bytes, row, phase, tick, in_burst, loads, warp, spread });
+                    }
                 }
             }
             tick += 1;
         }
         tick
+    }
+
+    fn row_of_line(&self, pattern: &Pattern, access: &Access, line: u64) -> SiteRow {
+        match pattern.parts[..] {
+            [(row, _)] => self.rows[row].0,
+            _ => self.row(access, locate(line * LINE_BYTES).0),
+        }
     }
 
     /// `region` is the buffer or the module's variable that the lanes lie in.
@@ -356,18 +362,18 @@ impl<'a> BlockCounter<'a> {
     /// Counts the request so many `times`, and says where its pattern is.
     #[inline(always)]
     fn pattern(&mut self, trace: &BlockTrace, access: &Access, at: (u64, u32, u32), times: u64) -> usize {
-        let Op { space, kind, width, policy, hints } = access.op;
-        let (shape, cycle) = (self.shape(access), cycle(access));
-        let hints = (hints.l1 as u8) << 4 | (hints.l2 as u8) << 2 | hints.fetch as u8;
-        let op = u64::from(u32::from_le_bytes([(space as u8) << 2 | kind as u8, hints, width, policy as u8]));
-        let place = (locate(access.base).0 as u64).wrapping_mul(PAGE_BYTES) | (access.base & (cycle - 1));
-        let key = (shape, u64::from(access.site.0) << 32 | u64::from(access.mask), op | place << 32);
-        let folded = key.0 ^ key.1.rotate_left(20) ^ key.2.rotate_left(9);
+        let key = [self.shape(access), u64::from(access.mask) << 32 | u64::from(access.site.0), access.op.key()];
+        let place = REGION_MASK
+            | if access.op.hints.fetch == FetchHint::TwoLines { 2 * LINE_BYTES - 1 } else { LINE_BYTES - 1 };
+        let folded = key[0] ^ key[1].rotate_left(20) ^ key[2].rotate_left(5) ^ (access.base & place).rotate_left(12);
         let slot =
             (folded.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> (64 - PATTERN_BITS.1)) as usize & (self.patterns.len() - 1);
-        if self.patterns[slot].key != key {
+        let known = &self.patterns[slot];
+        let differences = (known.key[0] ^ key[0]) | (known.key[1] ^ key[1]) | (known.key[2] ^ key[2]);
+        if differences | (known.base ^ access.base) & known.fixed_bits != 0 {
             self.vacate(slot);
-            self.patterns[slot].key = key;
+            let pattern = &mut self.patterns[slot];
+            (pattern.key, pattern.base, pattern.fixed_bits) = (key, access.base, REGION_MASK | (cycle(access) - 1));
             self.learn(slot, trace, access, at);
         }
         self.patterns[slot].times += times;
@@ -383,7 +389,7 @@ impl<'a> BlockCounter<'a> {
     #[inline(never)]
     fn vacate(&mut self, slot: usize) {
         let Pattern { key, times, is_regular, .. } = self.patterns[slot];
-        if key.1 == 0 {
+        if key[1] == 0 {
             return self.live.push(slot);
         }
         self.clashes += usize::from(is_regular || times > 2);
@@ -438,6 +444,7 @@ impl<'a> BlockCounter<'a> {
 
         let pattern = &mut self.patterns[slot];
         pattern.is_regular = mask == u32::MAX && matches!(access.shape, Shape::Stride(_));
+        pattern.is_needed = op.space == Space::Global && !op.is_prefetch();
         pattern.max_burst =
             self.options.executor.is_prompt(access.site).map_or(BURST, |is| if is { u8::MAX } else { 1 });
         pattern.lines.clear();
@@ -454,7 +461,7 @@ impl<'a> BlockCounter<'a> {
     fn retire(&mut self, slot: usize) {
         let pattern = &mut self.patterns[slot];
         pattern.parts.iter().for_each(|(row, cost)| self.rows[*row].1.cost.add(cost, pattern.times));
-        (pattern.key, pattern.times) = ((0, 0, 0), 0);
+        (pattern.key, pattern.times) = ([0; 3], 0);
     }
 
     fn retire_all(&mut self) {

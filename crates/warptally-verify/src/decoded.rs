@@ -1,7 +1,7 @@
 //! A case's kernel, as PTX and as machine code, and which of them a GPU loads.
 
 use std::cell::OnceCell;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use warptally_cases::{Code, Cubin, NoMachineCode, PtxModule};
 use warptally_core::{Case, CheckId, Launch, Resources};
@@ -25,8 +25,8 @@ pub(crate) struct Decoded {
     pub sm: u32,
     /// Whether this machine has the tools, and may use them.
     pub has_tools: bool,
-    module: Option<Rc<PtxModule>>,
-    cubin: Option<Rc<Cubin>>,
+    module: Option<Arc<PtxModule>>,
+    cubin: Option<Arc<Cubin>>,
     ptx_uses: OnceCell<Option<PtxUses>>,
 }
 
@@ -60,9 +60,9 @@ pub(crate) fn fallback(why: impl std::fmt::Display) -> Check {
 
 /// The first part that has the kernel, with what it makes of it; or else the first part's complaint.
 fn find<T>(
-    parts: &[Rc<T>],
+    parts: &[Arc<T>],
     decode: impl Fn(&T) -> Result<Kernel, KernelError>,
-) -> Option<(Rc<T>, Result<Kernel, KernelError>)> {
+) -> Option<(Arc<T>, Result<Kernel, KernelError>)> {
     let mut answers = parts.iter().map(|part| (part.clone(), decode(part)));
     let is_there = |answer: &(_, Result<_, _>)| !matches!(answer.1, Err(KernelError::NotFound { .. }));
     let first = answers.next()?;

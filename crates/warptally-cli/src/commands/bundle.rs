@@ -1,7 +1,7 @@
 //! `bundle`: a folder that verifies on a GPU machine that has no Rust.
 
 use std::path::{Component, Path, PathBuf};
-use std::rc::Rc;
+use std::sync::Arc;
 
 use warptally_cases::{Entry, Files, text};
 use warptally_verify::report::Outcome;
@@ -53,7 +53,7 @@ pub fn run(home: &Home, Args { dir, source, device }: Args) -> Result<Outcome> {
     }
     let mut own_code = Vec::new();
     for (code, number) in suite.codes().skip(1).zip(1..) {
-        let cases = suite.own_code.iter().filter(|(_, own)| Rc::ptr_eq(own, code)).map(|(case, _)| case.clone());
+        let cases = suite.own_code.iter().filter(|(_, own)| Arc::ptr_eq(own, code)).map(|(case, _)| case.clone());
         let folder = PathBuf::from(format!("bundle-code/{number}"));
         own_code.push(OwnBundledCode {
             cases: cases.collect(),

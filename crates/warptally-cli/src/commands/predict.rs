@@ -2,11 +2,13 @@
 
 use std::rc::Rc;
 
+use warptally_cases::Entry;
 use warptally_core::{CheckId, Counter};
 use warptally_model::Profile;
 use warptally_verify::report::{CaseReport, Check, Command, Outcome, Report};
 use warptally_verify::{Analysis, Depth, LastChain, Request};
 
+use crate::chains::side_by_side;
 use crate::cuda::Purpose;
 use crate::error::Result;
 use crate::findings::{evidence, findings};
@@ -15,6 +17,9 @@ use crate::output::Output;
 use crate::progress::Progress;
 use crate::project::{Omissions, Project, Selection};
 use crate::sweep::{self, Point, Sweep};
+
+/// A prediction uses every core for most of its time. A second fills the gaps, and more would only add memory.
+const AT_ONCE: usize = 2;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -36,7 +41,7 @@ pub struct Args {
 }
 
 pub fn run(home: &Home, args: Args) -> Result<Outcome> {
-    let profile = Rc::new(Profile::choose(args.selection.device.chosen()?, None));
+    let profile = Profile::choose(args.selection.device.chosen()?, None);
     let Project { suite, .. } = args.selection.open(home, args.output.output.as_deref(), Purpose::default())?;
     let mut report = Report::new(Command::Predict, &suite.code.compiler, &profile.name);
     if !profile.measured {
@@ -53,36 +58,39 @@ pub fn run(home: &Home, args: Args) -> Result<Outcome> {
 
     report.checks.extend(args.omissions.check(&suite.entries, &args.selection.filter));
     let depth = if args.source_model { Depth::SourceTraffic } else { Depth::Traffic };
-    let last_chain = LastChain::default();
     let progress = Progress::new(suite.entries.len() * args.sweep.as_ref().map_or(1, |sweep| sweep.values.len()));
-    for entry in &suite.entries {
-        for Point { name, overrides } in sweep::points(&entry.name(), &[], args.sweep.as_ref()) {
-            progress.begin(&name);
+    let cases = side_by_side(&suite.entries, AT_ONCE, |chain| {
+        let (profile, last_chain) = (Rc::new(profile.clone()), LastChain::default());
+        let case = |entry: &Entry, Point { name, overrides }| {
             if let Some(omitted) = args.omissions.report(entry, &args.selection.filter) {
-                report.cases.push(CaseReport { name, ..omitted });
-                continue;
+                return CaseReport { name, ..omitted };
             }
-            let request = Request {
-                depth,
-                exact: args.exact,
-                overrides: &overrides,
-                last_chain: Some(&last_chain),
-                ..Request::default()
-            };
+            let (exact, last_chain) = (args.exact, Some(&last_chain));
+            let request = Request { depth, exact, overrides: &overrides, last_chain, ..Request::default() };
             let analysis = match warptally_verify::model(&suite, entry, &profile, request) {
                 Ok(modelled) => Analysis { checks: modelled.hazard_checks(|_| None), ..modelled.into() },
                 Err(check) => Analysis { checks: vec![check], ..Analysis::default() },
             };
-            let mut case = analysis.report(name);
-            for counter in [Counter::L1HitRate, Counter::L2HitRate] {
-                if let Some(rate) = evidence(&analysis).estimate(counter) {
-                    case.counter(counter.name()).model = Some(rate);
-                }
-            }
-            case.add_findings(&findings(&analysis));
-            report.cases.push(case);
+            case_report(name, &analysis)
+        };
+        let each_point = |entry: &&Entry| {
+            let points = sweep::points(&entry.name(), &[], args.sweep.as_ref()).into_iter();
+            Vec::from_iter(points.map(|point| progress.during(&point.name.clone(), || case(entry, point))))
+        };
+        chain.iter().map(each_point).collect()
+    });
+    drop(progress);
+    report.cases.extend(cases.into_iter().flatten());
+    args.output.emit(&report)
+}
+
+fn case_report(name: String, analysis: &Analysis) -> CaseReport {
+    let mut case = analysis.report(name);
+    for counter in [Counter::L1HitRate, Counter::L2HitRate] {
+        if let Some(rate) = evidence(analysis).estimate(counter) {
+            case.counter(counter.name()).model = Some(rate);
         }
     }
-    drop(progress);
-    args.output.emit(&report)
+    case.add_findings(&findings(analysis));
+    case
 }

@@ -3,12 +3,14 @@
 //! A new line joins a queue, and is replaced when it reaches the end. A hit protects a line until so many further hits
 //! have come, and it then joins the queue again. So lines that were used twice crowd out those still waiting for their
 //! second use. An H100 showed this in the latencies of one warp's scripted accesses.
+//!
+//! Contiguous lines spread evenly over the sets. Pieces that lie apart fall on them by chance, and so overfill some long
+//! before L1 is full, as the columns of `testdata/meetings` show.
 
 use warptally_core::L1Hint;
 
 use crate::hash::{deal, fraction};
 
-const MAX_WAYS: usize = 32;
 /// For how many hits a hit protects its line, as a share of the lines that L1 holds. It varies by half of this.
 const PROTECTED: f64 = 0.5;
 /// The share of the lines, at the end of the queue, of which any may be replaced.
@@ -16,29 +18,33 @@ const OLDEST: f64 = 0.3;
 /// How far down the queue a line marked `evict_first` must be before it is replaced, likewise.
 const FIRST_OUT: f64 = 0.18;
 
+/// The ways of a set, and those that stand for a layout in which no set overfills.
+pub const FEW_WAYS: usize = 4;
+pub const MANY_WAYS: usize = 32;
+
 const EMPTY: u32 = u32::MAX;
 
 /// Lines stay in their ways and only their ages change, which the host does for all ways at once.
 #[derive(Clone, Copy)]
-struct Set {
-    lines: [u32; MAX_WAYS],
+struct Set<const WAYS: usize> {
+    lines: [u32; WAYS],
     /// Each way's place: first the protected ones, then the queue. Ways that the set does not have come last.
-    ages: [u8; MAX_WAYS],
-    valid: [u8; MAX_WAYS],
-    goes_first: [bool; MAX_WAYS],
+    ages: [u8; WAYS],
+    valid: [u8; WAYS],
+    goes_first: [bool; WAYS],
     /// The count of hits at each way's last one.
-    hit_at: [u8; MAX_WAYS],
+    hit_at: [u8; WAYS],
     protected: u8,
-    /// It may wrap, as no line is protected for more than [`MAX_WAYS`] hits.
+    /// It may wrap, as no line is protected for more than `WAYS` hits.
     hits: u8,
     protected_hits: u8,
     /// How many ways hold no line. They are the oldest.
     empty: u8,
 }
 
-pub struct L1 {
+pub struct L1<const WAYS: usize> {
     /// By SM.
-    sets: Vec<Set>,
+    sets: Vec<Set<WAYS>>,
     sets_per_sm: usize,
     associativity: u8,
     first_out: u8,
@@ -48,11 +54,11 @@ pub struct L1 {
     set_of_line: Vec<u16>,
 }
 
-impl L1 {
+impl<const WAYS: usize> L1<WAYS> {
     /// Each SM holds `capacity` of the sampled `lines`. Misses under way take the share `crowding` of them, protected or not.
     pub fn new(sms: usize, capacity: f64, crowding: f64, lines: &[u64]) -> Self {
-        let sets = (capacity.round() as usize).div_ceil(MAX_WAYS).max(1);
-        let associativity = (capacity / sets as f64).round().clamp(1.0, MAX_WAYS as f64);
+        let sets = (capacity.round() as usize).div_ceil(WAYS).max(1);
+        let associativity = (capacity / sets as f64).round().clamp(1.0, WAYS as f64);
         let set_of_line =
             lines.iter().map(|&line| if sets > 1 { deal(line, sets as u64, 1) as u16 } else { 0 }).collect();
         let set = |number: u64| {
@@ -120,14 +126,14 @@ impl L1 {
 }
 
 // These loops have no early exits, so that they become vector instructions.
-impl Set {
+impl<const WAYS: usize> Set<WAYS> {
     fn new(ways: u8, protected_hits: u8) -> Self {
         Self {
-            lines: [EMPTY; MAX_WAYS],
+            lines: [EMPTY; WAYS],
             ages: std::array::from_fn(|way| way as u8),
-            valid: [0; MAX_WAYS],
-            goes_first: [false; MAX_WAYS],
-            hit_at: [0; MAX_WAYS],
+            valid: [0; WAYS],
+            goes_first: [false; WAYS],
+            hit_at: [0; WAYS],
             protected: 0,
             hits: 0,
             protected_hits,
@@ -137,23 +143,23 @@ impl Set {
 
     #[inline(always)]
     fn way_of(&self, line: u32) -> Option<usize> {
-        let number = (0..MAX_WAYS).fold(0, |it, way| it | (u32::from(self.lines[way] == line) * (way as u32 + 1)));
-        (number > 0).then(|| (number as usize - 1) % MAX_WAYS)
+        let number = (0..WAYS).fold(0, |it, way| it | (u32::from(self.lines[way] == line) * (way as u32 + 1)));
+        (number > 0).then(|| (number as usize - 1) % WAYS)
     }
 
     #[inline(always)]
     fn way_at(&self, age: u8) -> usize {
-        usize::from((0..MAX_WAYS).fold(0, |it, way| it | (u8::from(self.ages[way] == age) * way as u8))) % MAX_WAYS
+        usize::from((0..WAYS).fold(0, |it, way| it | (u8::from(self.ages[way] == age) * way as u8))) % WAYS
     }
 
     /// Its age, of at least `start`; else `u8::MAX`.
     #[inline]
     fn youngest_to_go_first(&self, start: u8) -> u8 {
-        if self.goes_first == [false; MAX_WAYS] {
+        if self.goes_first == [false; WAYS] {
             return u8::MAX;
         }
         let age = |way: usize| if self.goes_first[way] & (self.ages[way] >= start) { self.ages[way] } else { u8::MAX };
-        (0..MAX_WAYS).map(age).fold(u8::MAX, u8::min)
+        (0..WAYS).map(age).fold(u8::MAX, u8::min)
     }
 
     /// Moves the way of one age to another. Those between make room.

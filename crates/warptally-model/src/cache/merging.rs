@@ -1,6 +1,7 @@
 //! Stores to one sector that merge on their way to L2.
 //!
-//! An SM holds a few lines of stores back for about 30 cycles. The shares are read off `testdata/caches`.
+//! An SM holds a few lines of stores back for about 30 cycles. The shares are read off `testdata/caches` and
+//! `testdata/meetings`.
 
 use warptally_core::{Kind, Space};
 
@@ -11,6 +12,8 @@ use super::schedule::MEETING;
 const BY_LINES: [(u32, f64); 4] = [(4, 0.97), (6, 0.8), (8, 0.45), (16, 0.04)];
 /// The most of a warp's stores that join an earlier one of its own.
 const MAX_JOINING: u8 = 3;
+/// The share that merges of the stores that warps make straight after a barrier.
+const AFTER_BARRIER: f64 = 0.95;
 /// In bytes of one line.
 const SMALL_PIECE: u32 = 8;
 /// Stores may merge if they are at most so many requests apart, as ptxas may hoist the loads between them.
@@ -79,12 +82,12 @@ fn likely_share(before: &Event, event: &Event, sample: &Sample, is_echo: bool) -
     match (before.block == event.block, before.warp == event.warp) {
         _ if is_echo && event.spread <= 8 => 1.0,
         (true, true) if ticks <= event.in_burst.into() => share(ticks * u32::from(event.spread)),
-        // Warps leave a barrier together, and drift apart with each request that they wait for. Of the many that
+        // Warps leave a barrier together, and drift apart with each load that they wait for. Of the many that
         // share a sector in small pieces, some meet more often than two neighbours do.
         (true, false) if ticks == 0 && event.spread <= 8 => {
             let is_small = |event: &Event| sample.bytes.values[event.bytes as usize].count_ones() <= SMALL_PIECE;
             let power = if is_small(before) && is_small(event) { -1 } else { -2 };
-            f64::from(sample.blocks[event.block as usize].longest_phase).powi(power)
+            (1.0 + f64::from(event.loads)).powi(power).min(AFTER_BARRIER)
         }
         _ => 0.0,
     }

@@ -84,6 +84,8 @@ pub struct Touch {
     pub tick: u32,
     /// How many requests of the same burst came before it.
     pub in_burst: u8,
+    /// How many loads its warp has made since the last barrier, up to 255.
+    pub loads: u8,
     pub warp: u8,
     /// How many lines its request touches.
     pub spread: u8,
@@ -95,7 +97,7 @@ impl Touch {
 
     pub fn invalidation(phase: u32, tick: u32) -> Self {
         let row = SiteRow { site: SiteId(0), op: Op::plain(Space::Global, Kind::Load, 1), buffer: None };
-        Self { line: Self::INVALIDATION, bytes: 0, row, phase, tick, in_burst: 0, warp: 0, spread: 0 }
+        Self { line: Self::INVALIDATION, bytes: 0, row, phase, tick, in_burst: 0, loads: 0, warp: 0, spread: 0 }
     }
 }
 
@@ -117,6 +119,7 @@ pub struct Event {
     pub tick: u32,
     pub sectors: u8,
     pub in_burst: u8,
+    pub loads: u8,
     pub warp: u8,
     pub spread: u8,
 }
@@ -233,7 +236,7 @@ impl Sample {
         for &summary in blocks {
             let block = self.blocks.len() as u32;
             let first = self.events.len();
-            for &Touch { line, bytes, row, tick, in_burst, warp, spread, .. } in
+            for &Touch { line, bytes, row, tick, in_burst, loads, warp, spread, .. } in
                 touches.by_ref().take(summary.touches as usize)
             {
                 if line == Touch::INVALIDATION {
@@ -250,6 +253,7 @@ impl Sample {
                     block,
                     tick,
                     in_burst,
+                    loads,
                     warp,
                     spread,
                 });

@@ -69,6 +69,8 @@ pub struct Scenario {
     pub dram_pressure: f64,
     /// The share of L1 that misses under way take.
     pub crowding: f64,
+    /// Whether lines that lie apart meet in L1's sets. The hash spreads some layouts evenly.
+    pub sets_conflict: bool,
     /// Shares of the profile's sizes.
     pub l1_share: f64,
     pub l2_share: f64,
@@ -104,7 +106,8 @@ impl Scenario {
             dram_pressure: dram_pressure(demand),
             in_flight: 1.5,
             crowding: crowding(demand),
-            l1_share: 0.92,
+            sets_conflict: true,
+            l1_share: 1.0,
             l2_share: L2_SHARE,
             dirty_share: 1.0,
             partial_lines: 2.2,
@@ -127,6 +130,7 @@ impl Scenario {
             in_flight: 3.0,
             dram_pressure: 1.25 * expected.dram_pressure,
             stores_leave: StoresLeave::Everything,
+            sets_conflict: false,
             l1_share: 1.5,
             l2_share: 1.06,
             dirty_share: 1.02,

@@ -7,7 +7,7 @@ use warptally_core::{CacheState, Hints, Kind, L1Hint, LINE_BYTES, Launch, Placem
 use super::Demand;
 use super::carry::{Carrier, Lines};
 use super::counts::{Counts, Sectors};
-use super::l1::L1;
+use super::l1::{FEW_WAYS, L1, MANY_WAYS};
 use super::l2::{Client, L2};
 use super::sample::{Event, Sample};
 use super::scaling::Scaling;
@@ -53,11 +53,20 @@ pub fn uses_l1(row: &SiteRow) -> bool {
 /// The expected outcome and, if windows differ, those if each gap goes as its quieter and as its busier neighbour. With
 /// them comes what L2 is left with, if another launch follows.
 pub fn simulate(demand: &Demand, scaling: &Scaling, scenario: &Scenario) -> (Vec<Outcome>, Option<Lines>) {
+    (if scenario.sets_conflict { with_ways::<FEW_WAYS> } else { with_ways::<MANY_WAYS> })(demand, scaling, scenario)
+}
+
+fn with_ways<const WAYS: usize>(
+    demand: &Demand,
+    scaling: &Scaling,
+    scenario: &Scenario,
+) -> (Vec<Outcome>, Option<Lines>) {
     let &Demand { sample, launch, profile, link, .. } = demand;
     let (rows, mut carrier) = (sample.rows.values.len(), link.map(|link| Carrier::new(demand, link)));
     let weight = sample.sampler.weight();
     let l1_lines = f64::from(scenario.occupancy.l1_bytes) * scenario.l1_share / (LINE_BYTES * weight) as f64;
-    let new_l1 = || L1::new(profile.multiprocessors as usize, l1_lines, scenario.crowding, &sample.lines.values);
+    let new_l1 =
+        || L1::<WAYS>::new(profile.multiprocessors as usize, l1_lines, scenario.crowding, &sample.lines.values);
     let mut gpu = Gpu {
         sample,
         launch,
@@ -133,19 +142,19 @@ impl Route {
     }
 }
 
-struct Gpu<'a> {
+struct Gpu<'a, const WAYS: usize> {
     sample: &'a Sample,
     launch: &'a Launch,
     scenario: &'a Scenario,
     rows: Vec<Route>,
     /// Left out if no load can hit.
-    l1: Option<L1>,
+    l1: Option<L1<WAYS>>,
     l2: L2,
     /// By line.
     missed: Vec<u32>,
 }
 
-impl Gpu<'_> {
+impl<const WAYS: usize> Gpu<'_, WAYS> {
     #[inline(always)]
     fn run(&mut self, order: impl Iterator<Item = usize> + Clone, sms: &[u16]) {
         let Sample { events, invalidations, .. } = self.sample;

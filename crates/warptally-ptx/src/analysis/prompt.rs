@@ -6,7 +6,7 @@ use crate::asynchronous::Mbarrier;
 use crate::program::{Op, Program, StateSpace};
 
 /// The most instructions between two stores. An H100 merged a sixth of the stores that had two trips of a
-/// four-instruction loop between them.
+/// four-instruction loop between them. One that waits for the result of another counts twice.
 const MAX_BETWEEN: u32 = 8;
 
 /// For each instruction. Machine code waits where it first uses a loaded value. PTX has its arithmetic among its
@@ -22,7 +22,7 @@ pub fn prompt_accesses(program: &Program) -> Vec<bool> {
     }
     // A register is under way if it has the number of the present burst of loads.
     let (mut burst_of, mut burst, mut has_loads) = (vec![0; program.registers.len()], 1, false);
-    let mut since_store = u32::MAX;
+    let (mut since_store, mut last_store, mut written_at) = (u32::MAX, 0, vec![0; program.registers.len()]);
     let mut prompt = vec![false; program.code.len()];
     for (at, inst) in program.code.iter().enumerate() {
         let access = inst.access().filter(|it| !matches!(it.space, StateSpace::Shared | StateSpace::Constant));
@@ -38,7 +38,12 @@ pub fn prompt_accesses(program: &Program) -> Vec<bool> {
         since_store = if is_boundary { u32::MAX } else { since_store };
         let kind = access.map(|access| access.kind);
         prompt[at] = if kind == Some(Kind::Store) { since_store <= max_between } else { has_loads };
-        since_store = if kind == Some(Kind::Store) { 0 } else { since_store.saturating_add(inst.work) };
+        let is_chained = is_scheduled && inst.reads().any(|register| written_at[register as usize] > last_store);
+        inst.dst.iter().for_each(|&dst| written_at[dst as usize] = at);
+        (since_store, last_store) = match kind {
+            Some(Kind::Store) => (0, at),
+            _ => (since_store.saturating_add(inst.work << u32::from(is_chained)), last_store),
+        };
         let is_load = kind.is_some_and(|kind| kind != Kind::Store);
         has_loads |= is_load || matches!(inst.op, Op::Bulk(_));
         // A copy's own accesses follow each other at once.
