@@ -15,6 +15,8 @@ const REGION_BITS: u32 = 40;
 const MIN_PART_BYTES: usize = 4 << 20;
 /// A larger buffer is filled page by page, as it is touched.
 const MAX_EAGER_BYTES: u64 = 256 << 20;
+/// The same in a run of only a few blocks.
+const MAX_EAGER_BYTES_FOR_FEW: u64 = 4 << 20;
 const PAGE_BYTES: usize = 4096;
 
 /// Where buffer `index` starts in the address space of both executors.
@@ -33,6 +35,7 @@ pub const fn locate(address: u64) -> (usize, i64) {
 /// The contents of a launch's buffers. Each is made when first asked for, so a run that needs no data costs no memory.
 pub struct Memory {
     buffers: Vec<(Buffer, OnceLock<Storage>)>,
+    max_eager_bytes: u64,
 }
 
 struct Storage {
@@ -55,10 +58,21 @@ pub struct Pages {
 
 impl Memory {
     pub fn new(buffers: &[Buffer]) -> Self {
-        Self { buffers: buffers.iter().map(|buffer| (buffer.clone(), OnceLock::new())).collect() }
+        let buffers = buffers.iter().map(|buffer| (buffer.clone(), OnceLock::new())).collect();
+        Self { buffers, max_eager_bytes: MAX_EAGER_BYTES }
     }
 
-    /// Whether a buffer costs memory only where it is touched.
+    /// The same contents, for a run that will touch little of them.
+    pub fn for_few_blocks(buffers: &[Buffer]) -> Self {
+        Self { max_eager_bytes: MAX_EAGER_BYTES_FOR_FEW, ..Self::new(buffers) }
+    }
+
+    /// Whether any buffer may have [`Pages`].
+    pub fn has_pages(&self) -> bool {
+        self.buffers.iter().any(|(buffer, _)| buffer.bytes() > self.max_eager_bytes)
+    }
+
+    /// Whether a buffer always costs memory only where it is touched.
     pub fn is_sparse(buffer: &Buffer) -> bool {
         buffer.bytes() > MAX_EAGER_BYTES
     }
@@ -73,7 +87,8 @@ impl Memory {
     #[inline]
     pub fn raw(&self, index: usize) -> (RawBuffer<'_>, Option<&Arc<Pages>>) {
         let (buffer, storage) = &self.buffers[index];
-        let Storage { map, pages } = storage.get_or_init(|| Storage::new(buffer));
+        let Storage { map, pages } =
+            storage.get_or_init(|| Storage::new(buffer, buffer.bytes() > self.max_eager_bytes));
         (words(map, buffer), pages.as_ref())
     }
 
@@ -120,11 +135,11 @@ fn part_bytes(bytes: usize) -> usize {
 
 impl Storage {
     #[cold]
-    fn new(buffer: &Buffer) -> Self {
+    fn new(buffer: &Buffer, is_sparse: bool) -> Self {
         let mut map = reserve(buffer.bytes()).expect("the process has addresses for the buffer");
         // Untouched zero pages cost no memory.
         let needs_filling = buffer.fill != Fill::Zeros;
-        if needs_filling && !Memory::is_sparse(buffer) {
+        if needs_filling && !is_sparse {
             // Taking small pages one by one costs more than filling them.
             #[cfg(target_os = "linux")]
             let _ = map.advise(memmap2::Advice::HugePage);
@@ -134,11 +149,11 @@ impl Storage {
             });
         }
         #[cfg(target_os = "linux")]
-        if Memory::is_sparse(buffer) && needs_filling {
+        if is_sparse && needs_filling {
             let _ = map.advise(memmap2::Advice::NoHugePage);
         }
         let map = Arc::new(MmapRaw::from(map));
-        let pages = (needs_filling && Memory::is_sparse(buffer)).then(|| Pages {
+        let pages = (needs_filling && is_sparse).then(|| Pages {
             buffer: buffer.clone(),
             map: map.clone(),
             filled: (0..map.len().div_ceil(64 * PAGE_BYTES)).map(|_| AtomicU64::new(0)).collect(),

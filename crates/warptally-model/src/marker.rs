@@ -5,7 +5,7 @@ use warptally_core::Kind;
 use crate::footprint::{Footprints, GROUP_LINES, Side};
 
 const GROUP_BITS: u32 = 12;
-const PART_BITS: u32 = 9;
+const PART_BITS: u32 = 11;
 /// How many parts wait on their way out, while the host loads what they will change.
 const LEAVING: usize = 16;
 

@@ -17,7 +17,7 @@ use crate::report::{Check, Outcome};
 use crate::{compiled, reference};
 
 /// In warp instructions. Hazards nearly always show in any block, and `verify` looks at all that it runs.
-const HAZARD_WORK: u64 = 1 << 20;
+const HAZARD_WORK: u64 = 1 << 19;
 /// The warp instructions of a block past which its outputs are computed only under `exact`.
 const OUTPUT_WORK: u64 = 1 << 26;
 /// The same for the buffers that must be held whole.

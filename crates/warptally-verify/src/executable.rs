@@ -11,6 +11,8 @@ use crate::report::Check;
 
 /// With no cache to settle, a shorter run shows how the footprint grows.
 const COUNTING_WORK: u64 = 1 << 24;
+/// A run of no more warp instructions fills its buffers only where it touches them.
+const FEW_BLOCKS_WORK: u64 = 1 << 22;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Executable<'a> {
@@ -34,11 +36,23 @@ impl Executable<'_> {
     pub fn with_executor<T>(
         self,
         case: &Case,
+        work: impl FnMut(&dyn Executor) -> Result<T, Check>,
+    ) -> Result<(T, Memory), Check> {
+        self.with_executor_for(u64::MAX, case, work)
+    }
+
+    /// The same for a run of about so many warp `instructions`.
+    pub fn with_executor_for<T>(
+        self,
+        instructions: u64,
+        case: &Case,
         mut work: impl FnMut(&dyn Executor) -> Result<T, Check>,
     ) -> Result<(T, Memory), Check> {
+        let memory =
+            || if instructions <= FEW_BLOCKS_WORK { Memory::for_few_blocks } else { Memory::new }(&case.launch.buffers);
         let needed_tiles = self.needs_tiles();
-        match self.attempt(case, &mut work) {
-            Err(_) if self.needs_tiles() && !needed_tiles => self.attempt(case, work),
+        match self.attempt(case, memory(), &mut work) {
+            Err(_) if self.needs_tiles() && !needed_tiles => self.attempt(case, memory(), work),
             outcome => outcome,
         }
     }
@@ -53,10 +67,10 @@ impl Executable<'_> {
     fn attempt<T>(
         self,
         case: &Case,
+        memory: Memory,
         work: impl FnOnce(&dyn Executor) -> Result<T, Check>,
     ) -> Result<(T, Memory), Check> {
         let (launch, invalid) = (&case.launch, |error| Check::invalid(case, error));
-        let memory = Memory::new(&launch.buffers);
         let value = match self {
             Self::Source(source) => work(&*source.executor(launch, &memory)),
             Self::Compiled(kernel, purpose) => work(&kernel.bind(launch, &memory, purpose).map_err(invalid)?),
@@ -69,7 +83,9 @@ impl Executable<'_> {
     }
 
     pub fn predict(self, case: &Case, profile: &Profile, options: &Options) -> Result<Prediction, Check> {
-        let (prediction, _) = self.with_executor(case, |executor| predict(executor, case, profile, options))?;
+        let work = if options.exact { u64::MAX } else { options.work_limit };
+        let (prediction, _) =
+            self.with_executor_for(work, case, |executor| predict(executor, case, profile, options))?;
         match prediction.coverage.needs_order {
             true => self.predict(case, profile, &Options { keeps_order: true, ..options.clone() }),
             false => Ok(prediction),
@@ -105,7 +121,7 @@ impl Executable<'_> {
     /// The warp instructions of the longer of the first block and the last. A fault is left for the real run to report.
     pub fn work_at_ends(self, case: &Case) -> u64 {
         let grid = case.launch.grid;
-        let work = self.with_executor(case, |executor| {
+        let work = self.with_executor_for(0, case, |executor| {
             let (mut worker, mut trace) = (executor.worker(), BlockTrace::default());
             let last = (grid.count() > 1 && !executor.blocks_interact()).then(|| grid.count() - 1);
             [0].into_iter().chain(last).try_fold(0, |most, block| {
@@ -122,7 +138,7 @@ impl Executable<'_> {
             watched.sample(work)?;
             Ok(watched.finish())
         };
-        Ok(self.with_executor(case, sample)?.0)
+        Ok(self.with_executor_for(work, case, sample)?.0)
     }
 }
 

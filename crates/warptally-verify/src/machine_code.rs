@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use warptally_core::{Finding, Site, Space, Verdict, id, units};
 use warptally_model::{LocalMemory, Options, Prediction, SiteTraffic};
-use warptally_ptx::Purpose;
+use warptally_ptx::{Kernel, Purpose};
 
 use crate::cpu::Modelled;
 use crate::decoded::fallback;
@@ -33,23 +33,40 @@ impl Modelled {
                 }
             };
         if self.prediction.plan != prediction.plan {
-            let count =
-                |options| Executable::Compiled(ptx, Purpose::Traffic).predict(&self.case, &self.profile, &options);
-            let counting = Options { caches: false, needed_bytes: false, ..self.options.clone() };
-            // Mostly ptxas has changed nothing, which a few blocks show. Otherwise the very same ones are compared.
-            let few = Options { exact: false, work_limit: counting.work_limit / 32, ..counting.clone() };
-            let few = prediction.coverage.proven_alike.then(|| count(few)).transpose()?.filter(|few| {
-                let is_unchanged = few.coverage.proven_alike && self.changes([few, &prediction]).is_empty();
-                few.plan == prediction.plan || is_unchanged && few.local_memory == LocalMemory::Unused
-            });
-            let same_blocks = Options { follow: Some(prediction.plan.clone()), ..counting };
-            self.prediction = Rc::new(few.map_or_else(|| count(same_blocks), Ok)?);
+            self.prediction = Rc::new(self.counts_of_ptx(machine, ptx, &prediction)?);
         }
         // ptxas spells a division out in many operations, which are not the algorithm's.
         prediction.flops = self.prediction.flops;
         self.ptx_counts = Some(std::mem::replace(&mut self.prediction, Rc::new(prediction)));
         self.doubt_overwritten_copies();
         Ok(true)
+    }
+
+    /// The PTX's counts at L1 in the blocks of `predicted`, which is the machine code's. Mostly ptxas has changed
+    /// nothing, which a few blocks show if all take the same path.
+    fn counts_of_ptx(&self, machine: &Kernel, ptx: &Kernel, predicted: &Prediction) -> Result<Prediction, Check> {
+        let count = |code: Executable, options| code.predict(&self.case, &self.profile, &options);
+        let (machine, ptx) = (Executable::MachineCode { machine, ptx }, Executable::Compiled(ptx, Purpose::Traffic));
+        let counting = Options { caches: false, needed_bytes: false, ..self.options.clone() };
+        if predicted.coverage.proven_alike {
+            let brief = Options { exact: false, work_limit: counting.work_limit / 32, ..counting.clone() };
+            let mut few = count(ptx, brief.clone())?;
+            let is_typical = few.coverage.proven_alike && few.local_memory == LocalMemory::Unused;
+            if few.plan == predicted.plan || is_typical && self.changes([&few, predicted]).is_empty() {
+                return Ok(few);
+            }
+            // Where data sets the sectors, a few blocks agree only with the same few.
+            if is_typical
+                && predicted.local_memory == LocalMemory::Unused
+                && self
+                    .changes([&few, &count(machine, Options { follow: Some(few.plan.clone()), ..brief })?])
+                    .is_empty()
+            {
+                few.counters.iter_mut().for_each(|(counter, estimate)| *estimate = predicted.counters[counter]);
+                return Ok(Prediction { sites: predicted.sites.clone(), ..few });
+            }
+        }
+        count(ptx, Options { follow: Some(predicted.plan.clone()), ..counting })
     }
 
     /// The lines whose counts differ, with their memory and their verb.

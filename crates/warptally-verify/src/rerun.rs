@@ -21,7 +21,7 @@ impl Rerun for Modelled {
         };
         let case = Case { launch: launch.clone(), ..Case::clone(&self.case) };
         // A launch that does not fit the kernel is a change that cannot be offered.
-        _ = code.with_executor(&case, |executor| {
+        _ = code.with_executor_for(0, &case, |executor| {
             work(executor);
             Ok(())
         });

@@ -10,7 +10,7 @@ use crate::count::SiteRow;
 use crate::footprint::touched_sectors;
 
 /// Sampled touches that are worth their time when nothing forces more.
-const PLENTY: u64 = 100_000;
+const PLENTY: u64 = 50_000;
 /// Sampled touches past which no more blocks are taken in, to bound memory.
 const MAX: u64 = 5_000_000;
 const RUN: u64 = 16;

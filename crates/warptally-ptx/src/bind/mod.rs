@@ -127,7 +127,7 @@ impl<'a> Bound<'a> {
             memory,
             variable_memory: Memory::new(&variables),
             sizes: launch.buffers.iter().chain(&variables).map(Buffer::bytes).collect(),
-            has_sparse_buffers: launch.buffers.iter().chain(&variables).any(Memory::is_sparse),
+            has_sparse_buffers: memory.has_pages() || variables.iter().any(Memory::is_sparse),
             variables,
             constants,
             shared_bytes,

@@ -77,7 +77,7 @@ impl<'a> SourceExecutor<'a> {
             kernel: Cell::new(&NO_FUNCTION),
             ticks: Cell::new(0),
             unstarted: Cell::new((0, 0)),
-            pages: match self.launch.buffers.iter().any(Memory::is_sparse) {
+            pages: match self.memory.has_pages() {
                 true => (0..self.launch.buffers.len()).map(|buffer| self.memory.raw(buffer).1.cloned()).collect(),
                 false => Vec::new(),
             },
