@@ -243,6 +243,17 @@ mod tests {
     }
 
     #[test]
+    fn a_run_of_few_blocks_fills_only_what_it_touches_and_sees_the_same_words() {
+        let whole = counting(MAX_EAGER_BYTES_FOR_FEW);
+        let few = Memory::for_few_blocks(&[whole.buffers[0].0.clone()]);
+        assert!(few.has_pages() && !whole.has_pages());
+        let (words, Some(pages)) = few.raw(0) else { panic!("it has pages") };
+        pages.reach(4 * 123_456);
+        assert_eq!([words, whole.raw(0).0].map(|words| words[123_456].load(Relaxed)), [123_456; 2]);
+        assert_eq!(pages.bytes(), 4096);
+    }
+
+    #[test]
     fn the_contents_of_a_paged_buffer_keep_its_stores() {
         let mut memory = counting(MAX_EAGER_BYTES / 4 + 3);
         let (words, Some(pages)) = memory.raw(0) else { panic!("it has pages") };

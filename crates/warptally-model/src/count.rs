@@ -204,6 +204,14 @@ impl<'a> BlockCounter<'a> {
 
     /// Appends the block's sampled touches to `touches`.
     pub fn count(&mut self, block: u64, trace: &BlockTrace, touches: &mut Vec<Touch>) -> BlockSample {
+        with_wide_instructions(
+            #[inline(always)]
+            || self.count_block(block, trace, touches),
+        )
+    }
+
+    #[inline(always)]
+    fn count_block(&mut self, block: u64, trace: &BlockTrace, touches: &mut Vec<Touch>) -> BlockSample {
         self.totals.work += trace.work.max(1);
         self.totals.skipped += trace.skipped;
         self.totals.unread_sectors += trace.unread_sectors;

@@ -4,8 +4,8 @@ use warptally_core::Kind;
 
 use crate::footprint::{Footprints, GROUP_LINES, Side};
 
-const GROUP_BITS: u32 = 12;
-const PART_BITS: u32 = 11;
+const GROUP_BITS: u32 = 14;
+const PART_BITS: u32 = 9;
 /// How many parts wait on their way out, while the host loads what they will change.
 const LEAVING: usize = 16;
 
@@ -21,7 +21,8 @@ pub struct Marker<'a> {
 
 impl<'a> Marker<'a> {
     pub fn new(footprints: &'a Footprints) -> Self {
-        let (groups, parts) = (Box::new([(0, 0); _]), Box::new([(0, 0); _]));
+        let (groups, parts) =
+            (vec![(0, 0); 1 << GROUP_BITS].try_into().expect("it has that length"), Box::new([(0, 0); _]));
         Self { footprints, groups, parts, leaving: [(0, 0); _], next_leaving: 0 }
     }
 

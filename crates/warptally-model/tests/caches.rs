@@ -107,6 +107,24 @@ fn stores_may_merge_across_loads_that_ptxas_can_hoist() {
 }
 
 #[test]
+fn the_stores_of_warps_that_have_just_left_a_barrier_merge() {
+    let sectors = |waits: bool| {
+        let kernel = Kernel::new((4096, 1), &[64 * MIB, MIB], move |warp| {
+            (0..16).for_each(|line| warp.load(0, 16 * warp.global + 32 * line));
+            if waits {
+                warp.barrier();
+            }
+            warp.mask = 1;
+            warp.store(1, warp.global / 32);
+        });
+        run(kernel, CacheState::Cold).counters[&Counter::L2WriteSectors].expected as f64 / 4096.0
+    };
+    // A block's eight words are one sector.
+    assert!((1.0..2.5).contains(&sectors(true)), "{}", sectors(true));
+    assert!((6.5..=8.0).contains(&sectors(false)), "{}", sectors(false));
+}
+
+#[test]
 fn each_sm_loads_a_small_table_once() {
     let kernel = Kernel::new((2000, 1), &[4096], |warp| (0..32).for_each(|line| warp.load(0, 32 * line)));
     let prediction = run(kernel, CacheState::Cold);

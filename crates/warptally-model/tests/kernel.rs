@@ -4,7 +4,7 @@ use std::sync::Mutex;
 
 use warptally_core::{
     Access, BlockBox, BlockTrace, Buffer, CacheState, Dim3, Executor, Fault, FaultKind, Fill, Hints, Kind, L1Hint,
-    Launch, Op, Placement, Resources, Scalar, Shape, Site, SiteId, Space, Worker, buffer_address,
+    Launch, Op, Placement, Resources, Scalar, Shape, Site, SiteId, Space, SyncKind, Worker, buffer_address,
 };
 use warptally_model::{Options, Prediction, Profile, predict};
 
@@ -57,6 +57,10 @@ impl Warp<'_> {
         let addresses = std::array::from_fn(|lane| address(lane as u64));
         self.trace.push_lanes(self.thread as usize / 32, SiteId(3), op, self.mask, &addresses);
         self.trace.work += 4;
+    }
+
+    pub fn barrier(&mut self) {
+        self.trace.warps[self.thread as usize / 32].sync(SyncKind::Block);
     }
 
     /// Leaves only the lanes `l` with `first + l < end`.

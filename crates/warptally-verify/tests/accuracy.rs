@@ -13,7 +13,7 @@ use warptally_model::{Options, Profile, calibration, predict};
 use warptally_ptx::{Module, Purpose};
 
 /// The folder, the GPU, and its number of launches.
-const SETS: [(&str, &str, usize); 15] = [
+const SETS: [(&str, &str, usize); 16] = [
     ("ground-truth", "h100", 122),
     ("ground-truth", "h200", 122),
     ("further", "h100", 28),
@@ -23,6 +23,7 @@ const SETS: [(&str, &str, usize); 15] = [
     ("local", "h100", 27),
     ("local-held-out", "h100", 17),
     ("caches", "h100", 255),
+    ("meetings", "h100", 56),
     ("patterns", "h100", 41),
     ("unseen", "h100", 20),
     ("blind", "h100", 41),
@@ -158,6 +159,12 @@ fn the_machine_code_misses_nothing_in_nine_sets() {
 fn the_machine_code_of_the_experiments_on_the_caches() {
     let Some(misses) = misses_of_machine_code("caches") else { return };
     assert_eq!(cases_of(&misses), CACHES_MISSES);
+}
+
+#[test]
+fn the_machine_code_of_the_experiments_on_timing_within_an_sm() {
+    let Some(misses) = misses_of_machine_code("meetings") else { return };
+    assert_eq!(cases_of(&misses), ["columns/10x16384/others2/16x4x1024"]);
 }
 
 /// The profiler miscounts the wavefronts of `cp.async.cg` with a predicate. No other count needs a doubt.

@@ -47,6 +47,17 @@ fn an_intermediate_that_l2_absorbs_is_found_there_and_needs_no_fusing() {
 }
 
 #[test]
+fn chains_that_are_predicted_side_by_side_keep_their_order_and_their_caches() {
+    let cases = [("c", "", "'u'", "'v'"), PAIR[0], ("e", "", "'y'", "'w'"), PAIR[1], ("d", "c", "'v'", "'w'")];
+    let report = run(&chain(1 << 20, &cases), "predict --format json").expect(0, "").json();
+    let found = Vec::from_iter(report["cases"].as_array().unwrap().iter().map(|case| {
+        let read = case["counters"]["dram__bytes_read.sum"]["expected"].as_f64().unwrap();
+        (case["name"].as_str().unwrap(), (read / MIB).round())
+    }));
+    assert_eq!(found, [("c", 4.0), ("a", 4.0), ("e", 4.0), ("b", 0.0), ("d", 0.0)]);
+}
+
+#[test]
 fn a_large_intermediate_is_worth_fusing_unless_something_else_reads_it() {
     assert_eq!(second(&chain(1 << 24, &PAIR)), (64.0, true));
     assert_eq!(second(&chain(1 << 24, &[PAIR[0], PAIR[1], ("c", "b", "'y'", "'w'")])), (64.0, false));

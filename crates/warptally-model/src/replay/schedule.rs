@@ -195,9 +195,9 @@ fn sorting(replay: &Replay, worst: &SiteTraffic) -> Option<Candidate> {
     Some(candidate)
 }
 
-fn sorted<T: bytemuck::Pod + Ord>(buffer: &Buffer) -> Vec<u8> {
+fn sorted<T: bytemuck::Pod + radsort::Key>(buffer: &Buffer) -> Vec<u8> {
     let mut values = vec![T::zeroed(); buffer.len as usize];
     buffer.fill.write(buffer.element, 0, bytemuck::cast_slice_mut(&mut values));
-    values.sort_unstable();
+    radsort::sort(&mut values);
     bytemuck::cast_slice(&values).to_vec()
 }

@@ -177,7 +177,7 @@ impl Run<'_, '_> {
     fn count<const IS_WATCHED: bool>(&mut self, from: At, until: At, mask: u32) {
         let (plan, lanes) = (self.plan, if mask == u32::MAX { 32 } else { mask.count_ones() });
         let mut add = |sums: &[[u32; 4]], first: usize, times: [u32; 4]| {
-            let (from, until) = (sums[from as usize], sums[until as usize]);
+            let (from, until) = (&sums[from as usize], &sums[until as usize]);
             for (kind, times) in times.into_iter().enumerate() {
                 let count = u64::from(until[kind].wrapping_sub(from[kind])) * u64::from(times);
                 self.block.tally[first + kind] += count;
