@@ -108,20 +108,21 @@ fn stores_may_merge_across_loads_that_ptxas_can_hoist() {
 
 #[test]
 fn the_stores_of_warps_that_have_just_left_a_barrier_merge() {
-    let sectors = |waits: bool| {
+    let sectors = |waits: bool, words: u64| {
         let kernel = Kernel::new((4096, 1), &[64 * MIB, MIB], move |warp| {
             (0..16).for_each(|line| warp.load(0, 16 * warp.global + 32 * line));
             if waits {
                 warp.barrier();
             }
             warp.mask = 1;
-            warp.store(1, warp.global / 32);
+            (0..words).for_each(|word| warp.store(1, warp.global / 32 * words + word));
         });
         run(kernel, CacheState::Cold).counters[&Counter::L2WriteSectors].expected as f64 / 4096.0
     };
-    // A block's eight words are one sector.
-    assert!((1.0..2.5).contains(&sectors(true)), "{}", sectors(true));
-    assert!((6.5..=8.0).contains(&sectors(false)), "{}", sectors(false));
+    // A word from each of a block's eight warps is one sector.
+    for (waits, words, range) in [(true, 1, 1.0..2.5), (false, 1, 6.5..8.1), (true, 2, 2.0..5.0)] {
+        assert!(range.contains(&sectors(waits, words)), "{waits} {words}: {}", sectors(waits, words));
+    }
 }
 
 #[test]

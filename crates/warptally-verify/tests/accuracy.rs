@@ -98,10 +98,9 @@ fn the_ground_truth_on_an_h200() {
 #[test]
 fn the_further_launches() {
     let known = [
-        "l1tex__m_xbar2l1tex_read_sectors.sum within 5% 86%",
+        "l1tex__m_xbar2l1tex_read_sectors.sum within 5% 89%",
         "l1tex__m_xbar2l1tex_read_sectors.sum held 96%",
         "dram__bytes_write.sum median width 14%",
-        "dram__bytes_write.sum wider than 25% 21%",
     ];
     assert_eq!(score("further", "h100").shortfalls(), known);
 }
@@ -114,7 +113,7 @@ fn the_held_out_launches() {
 
 #[test]
 fn the_streams_that_saturate_dram() {
-    let known = ["dram__bytes_write.sum median width 18%", "dram__bytes_write.sum wider than 25% 38%"];
+    let known = ["dram__bytes_write.sum median width 18%", "dram__bytes_write.sum wider than 25% 41%"];
     assert_eq!(score("write-back", "h100").shortfalls(), known);
 }
 

@@ -30,6 +30,8 @@ pub struct Merged {
 #[derive(Clone, Copy)]
 struct Held {
     last: Event,
+    /// The tick of the first of the stores that its warp made to the line straight after one another.
+    since: u32,
     /// The sectors that a later store is likely to find, and those that it may.
     likely: u8,
     possible: u8,
@@ -46,8 +48,8 @@ pub fn merged(sample: &Sample, blocks_per_sm: u32) -> Vec<Merged> {
     let mut held = vec![None::<Held>; sample.lines.values.len()];
     let mut sums = vec![(0.0, Merged::default()); rows.len()];
     for event in sample.events.iter().filter(|event| is_store[event.row as usize]) {
-        let mut now =
-            Held { last: *event, likely: event.sectors, possible: event.sectors, joined: [0; 4], is_echo: false };
+        let (since, sectors) = (event.tick, event.sectors);
+        let mut now = Held { last: *event, since, likely: sectors, possible: sectors, joined: [0; 4], is_echo: false };
         let (all, merged) = &mut sums[event.row as usize];
         *all += f64::from(event.sectors.count_ones());
         if let Some(before) = held[event.line as usize] {
@@ -57,9 +59,10 @@ pub fn merged(sample: &Sample, blocks_per_sm: u32) -> Vec<Merged> {
             merged.most += most * f64::from((before.possible & event.sectors).count_ones());
             now.possible |= if most > 0.0 { before.possible } else { 0 };
 
-            let chance = likely_share(&before.last, event, sample, now.is_echo);
+            let chance = likely_share(&before, event, sample, now.is_echo);
             if chance > 0.0 {
                 now.likely |= before.likely;
+                now.since = if is_same_warp { before.since } else { since };
                 for (sector, joined) in now.joined.iter_mut().enumerate() {
                     let joins = (before.likely & event.sectors) >> sector & 1;
                     *joined = before.joined[sector].saturating_add(joins * u8::from(is_same_warp && !now.is_echo));
@@ -77,14 +80,14 @@ pub fn merged(sample: &Sample, blocks_per_sm: u32) -> Vec<Merged> {
 }
 
 /// How often a store finds the one before it on its line still held. Events come warp by warp.
-fn likely_share(before: &Event, event: &Event, sample: &Sample, is_echo: bool) -> f64 {
+fn likely_share(Held { last: before, since, .. }: &Held, event: &Event, sample: &Sample, is_echo: bool) -> f64 {
     let ticks = event.tick.abs_diff(before.tick);
     match (before.block == event.block, before.warp == event.warp) {
         _ if is_echo && event.spread <= 8 => 1.0,
         (true, true) if ticks <= event.in_burst.into() => share(ticks * u32::from(event.spread)),
         // Warps leave a barrier together, and drift apart with each load that they wait for. Of the many that
         // share a sector in small pieces, some meet more often than two neighbours do.
-        (true, false) if ticks == 0 && event.spread <= 8 => {
+        (true, false) if (*since..=before.tick).contains(&event.tick) && event.spread <= 8 => {
             let is_small = |event: &Event| sample.bytes.values[event.bytes as usize].count_ones() <= SMALL_PIECE;
             let power = if is_small(before) && is_small(event) { -1 } else { -2 };
             (1.0 + f64::from(event.loads)).powi(power).min(AFTER_BARRIER)
