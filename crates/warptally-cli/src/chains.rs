@@ -9,13 +9,15 @@ use warptally_cases::Entry;
 /// Calls `work` with each chain's cases, on so many threads. It gives a result for each case, and they come back in the
 /// order of `entries`.
 pub fn side_by_side<T: Send>(entries: &[Entry], threads: usize, work: impl Fn(&[&Entry]) -> Vec<T> + Sync) -> Vec<T> {
+    let before =
+        BTreeMap::from_iter(entries.iter().filter_map(|entry| Some((entry.name(), entry.after()?.to_owned()))));
     let (mut chains, mut chain_of) = (Vec::<Vec<usize>>::new(), BTreeMap::new());
     for (index, entry) in entries.iter().enumerate() {
-        let new = chains.len();
-        let chain = entry.after().map_or(new, |before| *chain_of.entry(before.to_owned()).or_insert(new));
+        let earlier = std::iter::successors(Some(entry.name()), |name| before.get(name).cloned());
+        let (first, new) = (earlier.take(entries.len() + 1).last(), chains.len());
+        let chain = *chain_of.entry(first).or_insert(new);
         chains.resize(new.max(chain + 1), Vec::new());
         chains[chain].push(index);
-        chain_of.insert(entry.name(), chain);
     }
     // The longest go first, so that none is left to run alone at the end.
     chains.sort_by_key(|chain| std::cmp::Reverse(chain.len()));

@@ -312,7 +312,8 @@ impl<'a> BlockCounter<'a> {
             }
             let joins = burst_kind.replace(access.op.kind) == Some(access.op.kind) && in_burst + 1 < pattern.max_burst;
             in_burst = if joins { in_burst + 1 } else { 0 };
-            loads = loads.saturating_add(u8::from(access.op.kind == Kind::Load));
+            let is_awaited = matches!(access.op.kind, Kind::Load | Kind::Atomic) && !access.op.is_prefetch();
+            loads = loads.saturating_add(is_awaited.into());
             self.totals.lines += pattern.lines.len() as u64;
             let (mut first_line, mut spacing) = (access.base / LINE_BYTES, 1);
             let line_at = |first: u64, distance: u64| first.wrapping_add(distance) & (u64::MAX / LINE_BYTES);
@@ -371,6 +372,7 @@ impl<'a> BlockCounter<'a> {
     #[inline(always)]
     fn pattern(&mut self, trace: &BlockTrace, access: &Access, at: (u64, u32, u32), times: u64) -> usize {
         let key = [self.shape(access), u64::from(access.mask) << 32 | u64::from(access.site.0), access.op.key()];
+        // The few patterns whose cycle is a page share a slot, which is quicker than finding the cycle here.
         let place = REGION_MASK
             | if access.op.hints.fetch == FetchHint::TwoLines { 2 * LINE_BYTES - 1 } else { LINE_BYTES - 1 };
         let folded = key[0] ^ key[1].rotate_left(20) ^ key[2].rotate_left(5) ^ (access.base & place).rotate_left(12);

@@ -43,7 +43,7 @@ impl Modelled {
     }
 
     /// The PTX's counts at L1 in the blocks of `predicted`, which is the machine code's. Mostly ptxas has changed
-    /// nothing, which a few blocks show if all take the same path.
+    /// nothing, which a few blocks show if all take the same path. The machine code's counts then stand for the PTX's.
     fn counts_of_ptx(&self, machine: &Kernel, ptx: &Kernel, predicted: &Prediction) -> Result<Prediction, Check> {
         let count = |code: Executable, options| code.predict(&self.case, &self.profile, &options);
         let (machine, ptx) = (Executable::MachineCode { machine, ptx }, Executable::Compiled(ptx, Purpose::Traffic));
@@ -56,14 +56,16 @@ impl Modelled {
                 return Ok(few);
             }
             // Where data sets the sectors, a few blocks agree only with the same few.
+            let agrees = |other: Prediction| few.counters == other.counters && self.changes([&few, &other]).is_empty();
             if is_typical
+                && !self.options.exact
                 && predicted.local_memory == LocalMemory::Unused
-                && self
-                    .changes([&few, &count(machine, Options { follow: Some(few.plan.clone()), ..brief })?])
-                    .is_empty()
+                && count(machine, Options { follow: Some(few.plan.clone()), ..brief }).is_ok_and(agrees)
             {
                 few.counters.iter_mut().for_each(|(counter, estimate)| *estimate = predicted.counters[counter]);
-                return Ok(Prediction { sites: predicted.sites.clone(), ..few });
+                let (sites, plan, coverage) =
+                    (predicted.sites.clone(), predicted.plan.clone(), predicted.coverage.clone());
+                return Ok(Prediction { sites, plan, coverage, ..few });
             }
         }
         count(ptx, Options { follow: Some(predicted.plan.clone()), ..counting })

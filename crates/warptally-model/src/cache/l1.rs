@@ -5,11 +5,12 @@
 //! second use. An H100 showed this in the latencies of one warp's scripted accesses.
 //!
 //! Contiguous lines spread evenly over the sets. Pieces that lie apart fall on them by chance, and so overfill some long
-//! before L1 is full, as the columns of `testdata/meetings` show.
+//! before L1 is full, as the columns of `testdata/meetings` show. A sample leaves an SM only a few sets, so each SM has a
+//! layout of its own, and their chances average out.
 
 use warptally_core::L1Hint;
 
-use crate::hash::{deal, fraction};
+use crate::hash::{fraction, mix};
 
 /// For how many hits a hit protects its line, as a share of the lines that L1 holds. It varies by half of this.
 const PROTECTED: f64 = 0.5;
@@ -40,65 +41,74 @@ struct Set<const WAYS: usize> {
     protected_hits: u8,
     /// How many ways hold no line. They are the oldest.
     empty: u8,
+    ways: u8,
+    /// The places in the queue that [`FIRST_OUT`] and [`OLDEST`] come to.
+    first_out: u8,
+    oldest: u8,
 }
 
 pub struct L1<const WAYS: usize> {
     /// By SM.
     sets: Vec<Set<WAYS>>,
-    sets_per_sm: usize,
-    associativity: u8,
-    first_out: u8,
-    /// How many of the oldest ways may be replaced, and the state of the draw among them.
-    oldest: u32,
+    sets_per_sm: u32,
+    /// The state of the draw among the oldest ways.
     draw: u32,
-    set_of_line: Vec<u16>,
+    /// Each line's number, divided by `sets_per_sm`, and the remainder.
+    rounds: Vec<[u32; 2]>,
 }
 
 impl<const WAYS: usize> L1<WAYS> {
     /// Each SM holds `capacity` of the sampled `lines`. Misses under way take the share `crowding` of them, protected or not.
     pub fn new(sms: usize, capacity: f64, crowding: f64, lines: &[u64]) -> Self {
-        let sets = (capacity.round() as usize).div_ceil(WAYS).max(1);
-        let associativity = (capacity / sets as f64).round().clamp(1.0, WAYS as f64);
-        let set_of_line =
-            lines.iter().map(|&line| if sets > 1 { deal(line, sets as u64, 1) as u16 } else { 0 }).collect();
+        let sets = (capacity.round() as u64).div_ceil(WAYS as u64).max(1);
+        let ways_before = |set: u64| (set as f64 * capacity / sets as f64).round();
         let set = |number: u64| {
+            let ways = (ways_before(number + 1) - ways_before(number)).clamp(1.0, WAYS as f64);
             let share = (1.0 - crowding).clamp(0.0, PROTECTED) * (0.5 + fraction(number));
-            Set::new(associativity as u8, (share * associativity).round().min(associativity - 1.0) as u8)
+            Set::new(ways as u8, (share * ways).round().min(ways - 1.0) as u8)
         };
         Self {
-            oldest: ((OLDEST * associativity).round() as u32).max(1),
+            sets: (0..sms as u64 * sets).map(set).collect(),
+            sets_per_sm: sets as u32,
             draw: 1,
-            sets: (0..(sms * sets) as u64).map(set).collect(),
-            sets_per_sm: sets,
-            associativity: associativity as u8,
-            first_out: (FIRST_OUT * associativity) as u8,
-            set_of_line,
+            rounds: lines.iter().map(|&line| [fold(line / sets), (line % sets) as u32]).collect(),
         }
     }
 
     pub fn clear(&mut self) {
-        self.sets.iter_mut().for_each(|set| *set = Set::new(self.associativity, set.protected_hits));
+        self.sets.iter_mut().for_each(Set::clear);
     }
 
     pub fn invalidate(&mut self, sm: u16) {
-        let sets = &mut self.sets[usize::from(sm) * self.sets_per_sm..][..self.sets_per_sm];
-        for set in sets.iter_mut().filter(|set| set.empty < self.associativity) {
-            *set = Set::new(self.associativity, set.protected_hits);
-        }
+        let sets = self.sets_per_sm as usize;
+        self.sets[usize::from(sm) * sets..][..sets].iter_mut().filter(|set| set.empty < set.ways).for_each(Set::clear);
+    }
+
+    /// A round of consecutive lines visits each set once. Where it begins, and at which set, is by chance.
+    #[inline(always)]
+    fn set_of(&self, sm: u16, line: u32) -> usize {
+        let (sets, [round, place]) = (self.sets_per_sm, self.rounds[line as usize]);
+        let below_sets = |chance: u32| ((u64::from(chance) * u64::from(sets)) >> 32) as u32;
+        let seed = u32::from(sm).wrapping_mul(0x9E37_79B9);
+        let place = place + below_sets(seed);
+        let (round, place) = if place < sets { (round, place) } else { (round.wrapping_add(1), place - sets) };
+        let set = place + below_sets(mix(u64::from(seed) << 32 | u64::from(round)) as u32);
+        (u32::from(sm) * sets + if set < sets { set } else { set - sets }) as usize
     }
 
     /// Uses a line, and gives its valid sectors, unless it is absent and stays so. An access that passes L1 by drops it.
     #[inline(always)]
     pub fn touch(&mut self, sm: u16, line: u32, hint: L1Hint) -> Option<&mut u8> {
-        let set = &mut self.sets[usize::from(sm) * self.sets_per_sm + usize::from(self.set_of_line[line as usize])];
-        let (found, last) = (set.way_of(line), self.associativity - 1);
+        let set = self.set_of(sm, line);
+        let set = &mut self.sets[set];
+        let (found, last) = (set.way_of(line), set.ways - 1);
         let way = match (found, hint) {
             (Some(way), _) => way,
             (None, L1Hint::NoAllocate | L1Hint::Bypass) => return None,
             (None, _) => {
                 self.draw = self.draw.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
-                let old = last - (((self.draw >> 16) * self.oldest) >> 16) as u8;
-                let first = Some(set.youngest_to_go_first(set.protected + self.first_out)).filter(|&age| age < last);
+                let old = last - (((self.draw >> 16) * u32::from(set.oldest)) >> 16) as u8;
+                let first = Some(set.youngest_to_go_first(set.protected + set.first_out)).filter(|&age| age < last);
                 let way = set.way_at(if set.empty > 0 { last } else { first.unwrap_or(old.max(set.protected)) });
                 (set.lines[way], set.valid[way], set.empty) = (line, 0, set.empty.saturating_sub(1));
                 way
@@ -125,6 +135,11 @@ impl<const WAYS: usize> L1<WAYS> {
     }
 }
 
+/// Neighbours stay neighbours, and buffers stay apart.
+fn fold(round: u64) -> u32 {
+    (round as u32).wrapping_add(mix(round >> 24) as u32)
+}
+
 // These loops have no early exits, so that they become vector instructions.
 impl<const WAYS: usize> Set<WAYS> {
     fn new(ways: u8, protected_hits: u8) -> Self {
@@ -138,7 +153,14 @@ impl<const WAYS: usize> Set<WAYS> {
             hits: 0,
             protected_hits,
             empty: ways,
+            ways,
+            first_out: (FIRST_OUT * f64::from(ways)) as u8,
+            oldest: ((OLDEST * f64::from(ways)).round() as u8).max(1),
         }
+    }
+
+    fn clear(&mut self) {
+        *self = Self::new(self.ways, self.protected_hits);
     }
 
     #[inline(always)]

@@ -12,7 +12,7 @@ use super::schedule::MEETING;
 const BY_LINES: [(u32, f64); 4] = [(4, 0.97), (6, 0.8), (8, 0.45), (16, 0.04)];
 /// The most of a warp's stores that join an earlier one of its own.
 const MAX_JOINING: u8 = 3;
-/// The share that merges of the stores that warps make straight after a barrier.
+/// The share that merges of the stores that warps make straight after a barrier, or their start.
 const AFTER_BARRIER: f64 = 0.95;
 /// In bytes of one line.
 const SMALL_PIECE: u32 = 8;

@@ -84,7 +84,7 @@ pub struct Touch {
     pub tick: u32,
     /// How many requests of the same burst came before it.
     pub in_burst: u8,
-    /// How many loads its warp has made since the last barrier, up to 255.
+    /// How many loads and atomics its warp has waited for since the last barrier or its start, up to 255.
     pub loads: u8,
     pub warp: u8,
     /// How many lines its request touches.
