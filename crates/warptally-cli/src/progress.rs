@@ -87,6 +87,8 @@ struct Running {
     start: Instant,
     blocks_before: u64,
     next_report: Instant,
+    /// Whether another step has run beside it, whose blocks are counted too.
+    has_company: bool,
 }
 
 /// Says how far the oldest step has come, once it is slow.
@@ -104,11 +106,19 @@ fn watch(changes: &Receiver<Change>, bar: &ProgressBar) {
                     start,
                     blocks_before,
                     next_report: start + QUIET_TIME,
+                    has_company: false,
                 }));
+                let is_crowded = running.len() > 1;
+                running.iter_mut().for_each(|it| it.has_company |= is_crowded);
             }
-            (Err(RecvTimeoutError::Timeout), Some(Running { step, start, blocks_before, next_report, .. })) => {
+            (
+                Err(RecvTimeoutError::Timeout),
+                Some(Running { step, start, blocks_before, next_report, has_company, .. }),
+            ) => {
                 let blocks = units::count(warptally_model::blocks_run() - *blocks_before);
-                let state = format!("{step}: {blocks} blocks run in {} s, over all passes", start.elapsed().as_secs());
+                let others = if *has_company { " and the cases beside it" } else { "" };
+                let state =
+                    format!("{step}{others}: {blocks} blocks run in {} s, over all passes", start.elapsed().as_secs());
                 *next_report = Instant::now() + if bar.is_hidden() { LOG_INTERVAL } else { TERMINAL_INTERVAL };
                 if bar.is_hidden() { say(&state) } else { bar.set_message(state) }
             }

@@ -33,16 +33,20 @@ pub struct RowTotal {
     pub worst: Option<Box<Worst>>,
     request_error: f64,
     unit_error: f64,
+    /// The share by which blocks that are far larger than any sampled one may add to it.
+    pub outliers: f64,
 }
 
 impl RowTotal {
     pub fn requests(&self) -> Span {
-        Span::exact(self.cost[Count::Requests] as f64).widened(self.request_error, self.request_error)
+        let requests = self.cost[Count::Requests] as f64;
+        Span::exact(requests).widened(self.request_error, self.request_error + self.outliers * requests)
     }
 
     /// Sectors or wavefronts.
     pub fn units(&self) -> Span {
-        Span::from(self.cost.units()).widened(self.unit_error, self.unit_error)
+        let units = Span::from(self.cost.units());
+        units.widened(self.unit_error, self.unit_error + self.outliers * units.expected)
     }
 }
 
@@ -90,7 +94,28 @@ pub fn totals(survey: &Survey, launch: &Launch) -> Totals {
             totals.unseen += odd * (stratum.blocks - sampled.len() as u64) as f64 / launch.grid.count() as f64;
         }
     }
+    for (row, total) in totals.rows.iter_mut().filter(|_| !plan.proven) {
+        total.outliers = outlying_units(survey, row) / total.cost[Count::Units].max(1) as f64;
+    }
     totals
+}
+
+/// What outliers may add among the blocks left out. The windows have far more blocks than were sampled, so they can meet
+/// one where the sample did not: half a window then does more for each block than both its neighbours and any sampled block.
+fn outlying_units(survey: &Survey, row: &SiteRow) -> f64 {
+    let units = |tally: &Tally| tally.cost(row)[Count::Units] as f64;
+    let sampled = survey.sampled.iter().flatten().map(|block| units(&block.tally)).fold(0.0, f64::max);
+    let (mut halves, mut before) = (Vec::new(), 0.0);
+    for (window, marks) in survey.plan.windows.iter().zip(&survey.marks) {
+        for (blocks, mark) in [window.steady - window.start, window.end - window.steady].into_iter().zip(marks) {
+            let added = units(&mark.tally) - std::mem::replace(&mut before, units(&mark.tally));
+            halves.extend((blocks > 0).then_some((blocks as f64, added / blocks as f64)));
+        }
+    }
+    let peaks = halves.windows(3).filter(|it| it[1].1 > it[0].1.max(it[2].1));
+    let excess: f64 = peaks.map(|it| it[1].0 * (it[1].1 - sampled).max(0.0)).sum();
+    let left_out: u64 = survey.plan.strata.iter().map(|stratum| stratum.blocks).sum();
+    UNSEEN * excess * left_out as f64 / halves.iter().map(|it| it.0).sum::<f64>().max(1.0)
 }
 
 impl Totals {

@@ -14,6 +14,11 @@ use crate::survey::{Mark, SampledBlock, Survey};
 
 /// How many standard deviations of a gap's fresh share a range allows.
 const DEVIATIONS: f64 = 3.0;
+/// Data is taken to come back if the windows' rates make a footprint this many times too large. A smaller excess is only
+/// their error.
+pub const RETURNS: f64 = 1.5;
+/// The share of a pool's estimated footprint that is sure.
+const POOL_ERROR: f64 = 0.85;
 
 /// One of an extent's sizes.
 type Size = fn(&Extent) -> u64;
@@ -41,7 +46,9 @@ pub fn needed(survey: &Survey, totals: &Totals, gaps: &[Gap], launch: &Launch, f
             .map(|count| rows().map(|(_, total)| total.cost[count] as f64).sum::<f64>());
         let whole = Extent::whole(launch.buffers[buffer].bytes(), fetch_bytes);
         let units: Span = rows().map(|(_, total)| total.units()).sum();
-        let growth = Growth { survey, buffer, side, asked, error: (units.high - units.low) / 2.0 / sectors.max(1.0) };
+        let outliers = rows().map(|(_, total)| total.outliers * total.cost[Count::Units] as f64).sum::<f64>();
+        let error = (units.high - outliers - units.low) / 2.0 / sectors.max(1.0);
+        let growth = Growth { survey, buffer, side, asked, error, outlying_bytes: outliers * SECTOR_BYTES as f64 };
         match &survey.swept {
             _ if is_whole => Needed { extent: growth.seen(), ..Needed::default() },
             Some((extents, inner)) => match inner.of_buffer(buffer, side, Count::NeededBytes) {
@@ -63,6 +70,8 @@ struct Growth<'a> {
     asked: f64,
     /// The share by which that may be off.
     error: f64,
+    /// What blocks far larger than the sampled ones may ask for besides.
+    outlying_bytes: f64,
 }
 
 /// A gap's traffic in bytes, and the fresh part of that.
@@ -136,6 +145,8 @@ impl Growth<'_> {
             let grown: Span = growths.iter().map(|growth| growth.bytes).sum();
             let error = self.error * self.asked * grown.expected / (self.asked - self.asked_by(self.last())).max(1.0);
             let total = Span::exact(seen) + grown.widened(error, error);
+            let pooled = self.of_a_pool(&traffic, size).filter(|&pooled| RETURNS * pooled < total.expected);
+            let total = pooled.map_or(total, |pooled| Span { expected: pooled, ..total }.holding(POOL_ERROR * pooled));
             (total.within(seen, size(&whole) as f64), growths)
         });
         let [bytes, sector_bytes] = [bytes, sector_bytes].map(|(total, _)| total.expected.round() as u64);
@@ -147,7 +158,7 @@ impl Growth<'_> {
             }
             false => 0.0,
         };
-        let odd = 2.0 * padding * gaps.iter().map(|gap| gap.sum(odd)).sum::<f64>();
+        let odd = 2.0 * padding * gaps.iter().map(|gap| gap.sum(odd)).sum::<f64>() + self.outlying_bytes;
         let more = (total.high + odd).min(whole.fetched_bytes as f64).max(total.expected) - total.expected;
         let unexplained = growths.iter().filter(|it| !it.is_explained).map(|it| it.bytes.high - it.bytes.expected);
         Needed {
@@ -162,6 +173,22 @@ impl Growth<'_> {
             unexplained: (odd + unexplained.sum::<f64>()).min(more),
             as_later: growths.iter().map(|growth| growth.as_later).collect(),
         }
+    }
+
+    /// The whole footprint, if blocks draw from a pool at random. The share of their traffic that is not fresh is then the
+    /// share of the pool that the windows have seen, and the windows find ever less that is new, in just that measure.
+    fn of_a_pool(&self, traffic: &[Traffic], size: Size) -> Option<f64> {
+        let left: f64 = traffic.iter().map(|gap| gap.all).sum();
+        let (seen, fresh) = (size(&self.seen()) as f64, traffic.iter().map(|gap| gap.fresh.expected).sum::<f64>());
+        let pool = seen / (1.0 - fresh / left);
+        let [(first_rate, first_unseen), (last_rate, last_unseen)] =
+            [self.survey.marks.first()?, self.survey.marks.last()?].map(|[steady, end]| {
+                let [before, after] = [steady, end].map(|mark| size(&mark.extents[self.buffer][self.side]) as f64);
+                ((after - before) / (self.asked_by(end) - self.asked_by(steady)), pool - before.midpoint(after))
+            });
+        let (slowing, expected) = (1.0 - last_rate / first_rate, 1.0 - last_unseen / first_unseen);
+        ((slowing - expected).abs() < expected / 2.0)
+            .then(|| pool - (pool - seen) * (-left * last_rate / last_unseen).exp())
     }
 
     /// `padding` is how much `size` can grow with each fresh byte.
@@ -217,7 +244,9 @@ impl Growth<'_> {
             };
             // What the next window took in to warm up, the gap had brought in already.
             let warm_up = warm_up(gap + 1).unwrap_or(0.0);
-            let bytes = (bytes + Span::over([-warm_up, 0.0])).within(0.0, most);
+            // A bound on the fresh bytes must not make them look sparser than they were.
+            let bytes = Span { expected: bytes.expected.min(fresh.high * padding.expected), ..bytes };
+            let bytes = (bytes.holding(bytes.expected) + Span::over([-warm_up, 0.0])).within(0.0, most);
             GapGrowth { bytes, is_explained: !growing.is_empty(), as_later }
         };
         traffic.iter().enumerate().map(growth).collect()

@@ -108,20 +108,23 @@ fn stores_may_merge_across_loads_that_ptxas_can_hoist() {
 
 #[test]
 fn the_stores_of_warps_that_have_just_left_a_barrier_merge() {
-    let sectors = |waits: bool, words: u64| {
+    let sectors = |kind: Kind, waits: bool, words: u64| {
         let kernel = Kernel::new((4096, 1), &[64 * MIB, MIB], move |warp| {
-            (0..16).for_each(|line| warp.load(0, 16 * warp.global + 32 * line));
+            (0..16).for_each(|line| warp.strided(1, kind, 0, 16 * warp.global + 32 * line, 1));
             if waits {
                 warp.barrier();
             }
             warp.mask = 1;
             (0..words).for_each(|word| warp.store(1, warp.global / 32 * words + word));
         });
-        run(kernel, CacheState::Cold).counters[&Counter::L2WriteSectors].expected as f64 / 4096.0
+        run(kernel, CacheState::Cold).buffers[1].l2_write_bytes.expected as f64 / 32.0 / 4096.0
     };
     // A word from each of a block's eight warps is one sector.
-    for (waits, words, range) in [(true, 1, 1.0..2.5), (false, 1, 6.5..8.1), (true, 2, 2.0..5.0)] {
-        assert!(range.contains(&sectors(waits, words)), "{waits} {words}: {}", sectors(waits, words));
+    for kind in [Kind::Load, Kind::Atomic] {
+        for (waits, words, range) in [(true, 1, 1.0..2.5), (false, 1, 6.5..8.1), (true, 2, 2.0..5.0)] {
+            let sectors = sectors(kind, waits, words);
+            assert!(range.contains(&sectors), "{kind:?} {waits} {words}: {sectors}");
+        }
     }
 }
 
@@ -131,6 +134,22 @@ fn each_sm_loads_a_small_table_once() {
     let prediction = run(kernel, CacheState::Cold);
     assert_eq!(prediction.buffers[0].l2_read_bytes.expected, 132 * 4096);
     assert_eq!(prediction.buffers[0].dram_read_bytes.expected, 4096);
+}
+
+#[test]
+fn a_table_near_the_size_of_l1_misses_about_as_often_when_few_of_its_lines_are_sampled() {
+    let missed = |blocks: u64, kib: u64| {
+        let mut kernel = Kernel::new((blocks, 1), &[kib << 10], move |warp| {
+            (0..32 * kib).for_each(|step| warp.load(0, step % kib * THREADS + warp.thread));
+        });
+        kernel.launch.dynamic_shared = 190_000;
+        run(kernel, CacheState::Cold).buffers[0].l2_read_bytes.expected as f64 / (32 * blocks * (kib << 10)) as f64
+    };
+    // L1 has 56 KiB.
+    for (kib, range) in [(40, 0.0..0.1), (64, 0.2..0.6)] {
+        let shares = [2, 264].map(|blocks| missed(blocks, kib));
+        assert!(shares.iter().all(|share| range.contains(share)), "{kib} KiB: {shares:?}");
+    }
 }
 
 #[test]

@@ -188,3 +188,37 @@ fn a_vast_grid_costs_no_more_than_the_limit() {
     assert_eq!(prediction.counters[&Counter::LoadRequests].expected, 8 * kernel.launch.grid.count());
     assert_eq!(prediction.counters[&Counter::DramReadBytes].expected, 1024);
 }
+
+/// Spreads numbers as if by chance.
+fn scrambled(number: u64) -> u64 {
+    let number = number.wrapping_mul(0x9E37_79B9_7F4A_7C15);
+    (number ^ number >> 29).wrapping_mul(0xBF58_476D_1CE4_E5B9) >> 32
+}
+
+#[test]
+fn a_few_huge_rows_that_only_the_windows_meet_are_allowed_for() {
+    let (blocks, long, apart) = (400_000, 8000, 20_000);
+    let kernel = Kernel::new((blocks, 1), &[2048 * blocks], move |warp| {
+        let row = u64::from(warp.block.x);
+        warp.load(0, warp.global);
+        for trip in 0..if row % apart == 9000 { long } else { 0 } {
+            warp.load(0, (blocks + row / apart * long + trip) * THREADS + warp.thread);
+        }
+    });
+    let (scaled, trips) = (kernel.predict_with(&limited()), blocks + blocks / apart * long);
+    let (sectors, read) = (scaled.counters[&Counter::LoadSectors], scaled.counters[&Counter::DramReadBytes]);
+    assert!(sectors.expected < 32 * trips * 9 / 10, "no sampled block is huge: {sectors:?}");
+    assert!(sectors.holds(32 * trips) && read.holds(1024 * trips), "{trips}: {sectors:?}, {read:?}");
+    assert!(scaled.buffers[0].unsure_read.unexplained > 0);
+}
+
+#[test]
+fn pages_that_are_drawn_from_a_pool_at_random_are_needed_once() {
+    let (blocks, pages) = (200_000, 20_000);
+    let kernel = Kernel::new((blocks, 1), &[1 << 30], move |warp| {
+        warp.load(0, 2 * (scrambled(warp.block.x.into()) % pages) * THREADS + warp.thread);
+    });
+    let buffer = &closed(kernel.predict_with(&limited())).buffers[0];
+    assert!(buffer.needed_read_bytes.abs_diff(1024 * pages) < 1024 * pages / 8, "{}", buffer.needed_read_bytes);
+    assert_eq!(buffer.ledger.overfetch, 0);
+}

@@ -6,7 +6,7 @@ use warptally_cases::{Entry, Suite};
 use warptally_core::{Buffer, CacheState, Case, CheckId, Finding, Launch, Memory, Resources, Results, units};
 use warptally_gpu::{GpuError, Image, Step};
 use warptally_hazards::Hazard;
-use warptally_model::{Link, Options, Prediction, Profile};
+use warptally_model::{BufferTraffic, Link, Options, Prediction, Profile};
 use warptally_ptx::{Kernel, Purpose};
 
 use crate::chain::{self, Chain, LastChain};
@@ -24,6 +24,8 @@ const OUTPUT_WORK: u64 = 1 << 26;
 const OUTPUT_BYTES: u64 = 16 << 30;
 /// The work limit of a case that allows sampling.
 const SAMPLED_WORK: u64 = 1 << 22;
+/// A buffer's needed bytes are called a guess if they may be more by this, and by half.
+const MIN_GUESSED_BYTES: u64 = 1 << 20;
 
 #[derive(Clone, Copy, Default)]
 pub struct Request<'a> {
@@ -385,5 +387,19 @@ fn warnings(case: &Case, decoded: &Decoded, prediction: &Prediction) -> Vec<Chec
                        case with fewer trips settles it";
         Check::new(CheckId::Sampling, Outcome::NotChecked, message)
     });
-    idle.into_iter().chain(unset).map(warn).chain(barrier).chain(unsettled).collect()
+    let sum = |bytes: fn(&BufferTraffic) -> u64| prediction.buffers.iter().map(bytes).sum::<u64>();
+    let unexplained = sum(|it| it.unsure_read.unexplained + it.unsure_write.unexplained);
+    let is_guessed = |it: &BufferTraffic| {
+        let more = it.unsure_read.unexplained + it.unsure_write.unexplained;
+        more > MIN_GUESSED_BYTES.max((it.needed_read_bytes + it.needed_write_bytes) / 2)
+    };
+    let guessed = prediction.buffers.iter().any(is_guessed).then(|| {
+        let message = format!(
+            "the needed bytes and DRAM's traffic are only a guess, and may be {} more, as a few of the blocks that ran are \
+             unlike the rest; --exact settles it",
+            units::bytes(unexplained)
+        );
+        Check::new(CheckId::Sampling, Outcome::NotChecked, message)
+    });
+    idle.into_iter().chain(unset).map(warn).chain(barrier).chain(unsettled).chain(guessed).collect()
 }

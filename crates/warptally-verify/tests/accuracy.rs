@@ -100,6 +100,8 @@ fn the_further_launches() {
     let known = [
         "l1tex__m_xbar2l1tex_read_sectors.sum within 5% 89%",
         "l1tex__m_xbar2l1tex_read_sectors.sum held 96%",
+        "l1tex__m_xbar2l1tex_read_sectors.sum wider than 25% 21%",
+        "dram__bytes_read.sum wider than 25% 21%",
         "dram__bytes_write.sum median width 14%",
     ];
     assert_eq!(score("further", "h100").shortfalls(), known);

@@ -18,7 +18,7 @@ use crate::count::{SiteRow, Tally};
 use crate::extrapolate::Totals;
 use crate::footprint::{Extent, Side, Sides};
 use crate::gaps::Gap;
-use crate::needed::Needed;
+use crate::needed::{Needed, RETURNS};
 use crate::plan::Window;
 use crate::span::Span;
 use crate::{EarlierWrites, Ledger, Link, Occupancy, Profile};
@@ -538,9 +538,9 @@ impl<'a> Account<'a> {
     }
 }
 
-/// The bytes that seemed new at the sample's rate but cannot be. A small excess is only the error of that rate.
+/// The bytes that seemed new at the sample's rate but cannot be.
 fn returns(extrapolated: f64, distinct: f64) -> f64 {
-    if extrapolated > 1.5 * distinct { extrapolated - distinct } else { 0.0 }
+    if extrapolated > RETURNS * distinct { extrapolated - distinct } else { 0.0 }
 }
 
 /// The error of `bytes` that were counted on sampled lines, each of which has up to four sectors.
