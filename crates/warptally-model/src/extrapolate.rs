@@ -112,6 +112,10 @@ fn outlying_units(survey: &Survey, row: &SiteRow) -> f64 {
             halves.extend((blocks > 0).then_some((blocks as f64, added / blocks as f64)));
         }
     }
+    if survey.plan.windows.len() == 1 {
+        // The sampled blocks are then the only neighbours that follow.
+        halves.push((0.0, sampled));
+    }
     let peaks = halves.windows(3).filter(|it| it[1].1 > it[0].1.max(it[2].1));
     let excess: f64 = peaks.map(|it| it[1].0 * (it[1].1 - sampled).max(0.0)).sum();
     let left_out: u64 = survey.plan.strata.iter().map(|stratum| stratum.blocks).sum();
