@@ -18,7 +18,7 @@ const DEVIATIONS: f64 = 3.0;
 /// their error.
 pub const RETURNS: f64 = 1.5;
 /// The share of a pool's estimated footprint that is sure.
-const POOL_ERROR: f64 = 0.85;
+const POOL_SURE: f64 = 0.85;
 
 /// One of an extent's sizes.
 type Size = fn(&Extent) -> u64;
@@ -93,6 +93,15 @@ impl Growth<'_> {
         mark.tally.of_buffer(self.buffer, self.side, Count::NeededBytes)
     }
 
+    fn size_at(&self, size: Size, mark: &Mark) -> f64 {
+        size(&mark.extents[self.buffer][self.side]) as f64
+    }
+
+    /// By how much `size` grew, and how many bytes were asked for.
+    fn between(&self, size: Size, from: &Mark, to: &Mark) -> (f64, f64) {
+        (self.size_at(size, to) - self.size_at(size, from), self.asked_by(to) - self.asked_by(from))
+    }
+
     fn traffic(&self, gaps: &[Gap]) -> Vec<Traffic> {
         let asked = |block: &SampledBlock| block.tally.of_buffer(self.buffer, self.side, Count::NeededBytes);
         let left = (self.asked - self.asked_by(self.last())).max(0.0);
@@ -146,7 +155,7 @@ impl Growth<'_> {
             let error = self.error * self.asked * grown.expected / (self.asked - self.asked_by(self.last())).max(1.0);
             let total = Span::exact(seen) + grown.widened(error, error);
             let pooled = self.of_a_pool(&traffic, size).filter(|&pooled| RETURNS * pooled < total.expected);
-            let total = pooled.map_or(total, |pooled| Span { expected: pooled, ..total }.holding(POOL_ERROR * pooled));
+            let total = pooled.map_or(total, |pooled| Span { expected: pooled, ..total }.holding(POOL_SURE * pooled));
             (total.within(seen, size(&whole) as f64), growths)
         });
         let [bytes, sector_bytes] = [bytes, sector_bytes].map(|(total, _)| total.expected.round() as u64);
@@ -183,8 +192,8 @@ impl Growth<'_> {
         let pool = seen / (1.0 - fresh / left);
         let [(first_rate, first_unseen), (last_rate, last_unseen)] =
             [self.survey.marks.first()?, self.survey.marks.last()?].map(|[steady, end]| {
-                let [before, after] = [steady, end].map(|mark| size(&mark.extents[self.buffer][self.side]) as f64);
-                ((after - before) / (self.asked_by(end) - self.asked_by(steady)), pool - before.midpoint(after))
+                let (grown, asked) = self.between(size, steady, end);
+                (grown / asked, pool - self.size_at(size, steady).midpoint(self.size_at(size, end)))
             });
         let (slowing, expected) = (1.0 - last_rate / first_rate, 1.0 - last_unseen / first_unseen);
         ((slowing - expected).abs() < expected / 2.0)
@@ -194,10 +203,7 @@ impl Growth<'_> {
     /// `padding` is how much `size` can grow with each fresh byte.
     fn in_gaps(&self, traffic: &[Traffic], size: Size, padding: Span) -> Vec<GapGrowth> {
         let marks = &self.survey.marks;
-        let between = |from: &Mark, to: &Mark| {
-            let [before, after] = [from, to].map(|mark| size(&mark.extents[self.buffer][self.side]) as f64);
-            (after - before, self.asked_by(to) - self.asked_by(from))
-        };
+        let between = |from, to| self.between(size, from, to);
         let rate = |window: usize| {
             let (grown, asked) = marks.get(window).map(|[steady, end]| between(steady, end))?;
             (asked > 0.0).then(|| grown / asked)
@@ -207,7 +213,7 @@ impl Growth<'_> {
             let (rate, [steady, _]) = (rate(window).filter(|&rate| rate > 0.0)?, &marks[window]);
             let (grown, asked) = match window.checked_sub(1) {
                 Some(before) => between(&marks[before][1], steady),
-                None => (size(&steady.extents[self.buffer][self.side]) as f64, self.asked_by(steady)),
+                None => (self.size_at(size, steady), self.asked_by(steady)),
             };
             Some((grown - rate * asked).max(0.0))
         };

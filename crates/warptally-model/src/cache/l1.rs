@@ -53,7 +53,7 @@ pub struct L1<const WAYS: usize> {
     sets_per_sm: u32,
     /// The state of the draw among the oldest ways.
     draw: u32,
-    /// Each line's number, divided by `sets_per_sm`, and the remainder.
+    /// Each line's round of `sets_per_sm` lines, folded to 32 bits, and its place in that round.
     rounds: Vec<[u32; 2]>,
 }
 
