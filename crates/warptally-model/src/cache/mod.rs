@@ -2,6 +2,7 @@
 
 mod backlog;
 mod carry;
+mod convoy;
 mod counts;
 mod l1;
 mod l2;

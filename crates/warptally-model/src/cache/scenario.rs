@@ -48,6 +48,8 @@ pub struct Scenario {
     pub stagger: f64,
     /// By what share blocks of one request differ in speed. Longer ones differ less, as their waits average out.
     pub scatter: f64,
+    /// Whether blocks that wait for the same misses keep step.
+    pub convoys: bool,
     /// By how many requests the warps of a block run apart, barriers allowing.
     pub drift: f64,
     /// In a kernel whose traffic is all local: the largest share of its block's life that a warp spends waiting for its
@@ -96,6 +98,7 @@ impl Scenario {
             placement: if never_fills_sms(demand) { Placement::InTurn } else { Placement::Dealt },
             stagger,
             scatter,
+            convoys: true,
             drift: 2.0,
             unevenness: 0.8,
             waits: false,
@@ -125,6 +128,7 @@ impl Scenario {
             placement: Placement::Together,
             stagger: 0.0,
             scatter: 0.0,
+            convoys: false,
             drift: 1.0,
             unevenness: 1.0,
             in_flight: 3.0,
@@ -142,6 +146,7 @@ impl Scenario {
             placement: if expected.placement == Placement::InTurn { Placement::Dealt } else { Placement::InTurn },
             stagger: 1.0,
             scatter: 2.0,
+            convoys: false,
             drift: 8.0,
             unevenness: 0.0,
             waits: pace == Pace::Memory,

@@ -7,6 +7,7 @@ use std::ops::Range;
 use warptally_core::Space;
 
 use super::Demand;
+use super::convoy::leaders;
 use super::sample::Sample;
 use super::scenario::{Placement, Scenario};
 use super::simulate::uses_l1;
@@ -54,11 +55,13 @@ impl Schedule {
         let (mut first_ends, mut fences) = (Vec::new(), Vec::new());
         let earliest = if scenario.waits { earliest_ticks(sample, scenario.crowding) } else { Vec::new() };
         let max_idle = scenario.unevenness * local_share(sample);
+        let leaders = if scenario.convoys { leaders(sample, wave as u64) } else { Vec::new() };
         for (number, block) in sample.blocks.iter().enumerate() {
+            let leader = leaders.get(number).map_or(number as u64, |&leader| leader.into());
             let mut next = free.peek_mut().expect("a wave has a block");
             let Reverse((start, _, place)) = *next;
             let scatter = (scenario.scatter / f64::from(block.ticks.max(1)).sqrt()).min(MAX_SCATTER);
-            let mut tick = TICK * (1.0 + scatter * (2.0 * fraction(number as u64) - 1.0));
+            let mut tick = TICK * (1.0 + scatter * (2.0 * fraction(leader) - 1.0));
             if number < wave {
                 // Older blocks are served first, and the gaps that this opens stay.
                 tick *= 1.0 + scenario.stagger * (((number / sms) as f64 + 0.5) / per_sm as f64 - 0.5);
@@ -75,7 +78,7 @@ impl Schedule {
             let (mut warp, mut group, mut lag, mut straggles) = (None, 0, 0.0, false);
             for (event, index) in events.by_ref().take(block.touches as usize) {
                 if warp.replace(event.warp) != Some(event.warp) {
-                    lag = drift * fraction((number as u64) << 5 | u64::from(event.warp) | 1 << 60);
+                    lag = drift * fraction(leader << 5 | u64::from(event.warp) | 1 << 60);
                     // Barriers keep a block's warps together.
                     group =
                         (number as u64) << 5 | if block.longest_phase == block.ticks { event.warp.into() } else { 0 };
