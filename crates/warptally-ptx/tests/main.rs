@@ -8,6 +8,7 @@ mod faults;
 mod hints;
 mod inputs;
 mod instructions;
+mod leaps;
 mod loops;
 mod machine_code;
 mod machine_code_listing;

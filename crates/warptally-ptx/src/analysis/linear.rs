@@ -13,13 +13,16 @@ const MAX_TERMS: usize = 6;
 pub enum Doubt {
     /// Cut the box along an axis, so many positions from its start.
     Cut { axis: usize, at: u64 },
+    /// Go through a loop trip by trip.
+    Trips,
     /// Nothing would do: it depends on memory or on other lanes.
     Data,
 }
 
 impl Doubt {
+    /// What a leap over a loop has forgotten may be.
     pub fn is_about_blocks(self) -> bool {
-        matches!(self, Self::Cut { axis: 3.., .. })
+        matches!(self, Self::Cut { axis: 3.., .. } | Self::Trips)
     }
 }
 
@@ -41,6 +44,13 @@ impl Linear {
 
     pub fn known(&self) -> Option<u64> {
         (self.count == 0).then_some(self.base as u64)
+    }
+
+    /// What takes this to `other` in a register of the type, if that is the same in the whole box.
+    pub fn step_to(&self, other: &Linear, ty: Ty) -> Option<i64> {
+        let (unused, difference) = (64 - ty.bits(), other.plus(self, -1)?);
+        let step = difference.map(difference.base, |factor| factor << unused).known()?;
+        Some((step as i64) << unused >> unused)
     }
 
     fn terms(&self) -> impl Iterator<Item = (usize, i64)> + '_ {
@@ -104,6 +114,10 @@ impl Symbols {
 
     pub fn count(&self) -> usize {
         self.0.len()
+    }
+
+    pub fn truncate(&mut self, count: usize) {
+        self.0.truncate(count);
     }
 
     /// The position along an axis on which the box starts at `first`.
@@ -373,10 +387,10 @@ impl Symbols {
         let parts = self.difference(a, b, ty).map_or([*a, *b], |difference| [difference, Linear::default()]);
         let reach =
             |&(symbol, factor): &(usize, i64)| u128::from(factor.unsigned_abs()) * u128::from(self.0[symbol].max);
-        let (Some((axis, _)), Doubt::Cut { .. }) =
-            (parts.iter().flat_map(Linear::terms).max_by_key(reach), self.doubt(&parts))
+        let gravest = self.doubt(&parts);
+        let (Some((axis, _)), Doubt::Cut { .. }) = (parts.iter().flat_map(Linear::terms).max_by_key(reach), gravest)
         else {
-            return Doubt::Data;
+            return gravest;
         };
         let Symbol { max, doubt, .. } = self.0[axis];
         if axis >= AXES {

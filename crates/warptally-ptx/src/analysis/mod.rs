@@ -6,6 +6,7 @@ mod classes;
 mod detours;
 mod flow;
 mod influence;
+mod leap;
 mod linear;
 mod liveness;
 mod polling;

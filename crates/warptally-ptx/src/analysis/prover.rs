@@ -8,16 +8,18 @@ use std::collections::BTreeMap;
 use warptally_core::BlockBox;
 
 use super::Slice;
+use super::leap::{Head, MIN_TRIPS, leap};
 use super::linear::Doubt;
 use super::thread::{Region, Thread};
 use crate::bind::Bound;
 use crate::limits;
-use crate::program::{Op, Reg, Source, StateSpace};
+use crate::program::{At, Op, Reg, Source, StateSpace};
 
 pub const MAX_BOXES: usize = 256;
 /// Abstract instructions of one attempt.
 const BUDGET: u64 = 3_000_000;
 const MAX_SYMBOLS: usize = 1 << 20;
+const NESTED_LEAPS: u32 = 3;
 
 /// What is to hold in each box of more than one block.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -32,18 +34,23 @@ pub enum Goal<'p> {
     InvariantTests { marks: &'p [u64] },
 }
 
+/// A branch back to the head of a loop, and how many calls deep it is.
+type Latch = (usize, usize);
+
 pub struct Prover<'p> {
     bound: &'p Bound<'p>,
     slice: &'p Slice,
     goal: Goal<'p>,
     budget: u64,
+    /// How many leaps may yet be tried one within another.
+    leaps: u32,
     /// For each invariant instruction, whether its result was known in every box.
     invariants: BTreeMap<usize, bool>,
 }
 
 impl<'p> Prover<'p> {
     pub fn new(bound: &'p Bound<'p>, slice: &'p Slice, goal: Goal<'p>) -> Self {
-        Self { bound, slice, goal, budget: BUDGET, invariants: BTreeMap::new() }
+        Self { bound, slice, goal, budget: BUDGET, leaps: NESTED_LEAPS, invariants: BTreeMap::new() }
     }
 
     /// Boxes that make up the grid. If there is no proof: those found so far, and then the one that it stopped at.
@@ -54,6 +61,7 @@ impl<'p> Prover<'p> {
             while let Some(part) = parts.pop() {
                 match self.run(&part) {
                     Ok(()) => {}
+                    Err(Doubt::Trips) if std::mem::take(&mut self.leaps) > 0 => parts.push(part),
                     Err(Doubt::Cut { axis: axis @ ..3, at }) => parts.extend(part.cut(axis, at)),
                     Err(Doubt::Cut { axis, at }) if boxes.len() + pending.len() < MAX_BOXES => {
                         pending.extend(region.cut(axis, at));
@@ -89,9 +97,17 @@ impl<'p> Prover<'p> {
         if let Goal::InvariantTests { marks } = self.goal {
             return self.run_invariants(thread, marks);
         }
-        let (mut next, is_strict, checks) = (0, self.goal == Goal::PathsAndChoices, self.goal == Goal::Bounds);
+        self.follow(&mut thread, 0, None).map(drop)
+    }
+
+    /// Runs a thread from `next` on. Gives whether it took the branch `until`, and stopped there, before it ended.
+    fn follow(&mut self, thread: &mut Thread, mut next: At, until: Option<Latch>) -> Result<bool, Doubt> {
+        let program = self.bound.program();
+        let (is_strict, checks) = (self.goal == Goal::PathsAndChoices, self.goal == Goal::Bounds);
+        // For each loop: its trips since the last leap, and its last head if the next may leap.
+        let mut loops = BTreeMap::<Latch, (u64, Option<Head>)>::new();
         loop {
-            self.spend(1, &thread)?;
+            self.spend(1, thread)?;
             if let Some(detour) = self.slice.skipping(next) {
                 next = detour.end;
                 continue;
@@ -110,16 +126,32 @@ impl<'p> Prover<'p> {
                 (Err(doubt), Op::Trap | Op::Refuse(_)) if doubt == Doubt::Data || !is_strict => {}
                 (Err(Doubt::Data), _) if inst.is_pure() => thread.forget(inst),
                 (Err(doubt), _) => return Err(doubt),
-                (_, Op::Exit | Op::Trap | Op::Refuse(_)) => return Ok(()),
+                (_, Op::Exit | Op::Trap | Op::Refuse(_)) => return Ok(false),
+                (_, Op::Branch(_)) if until == Some((at, thread.calls.len())) => return Ok(true),
+                (_, Op::Branch(head)) if self.leaps > 0 && head < next => {
+                    let latch = (at, thread.calls.len());
+                    let (trips, before) = loops.entry(latch).or_default();
+                    self.leaps -= 1;
+                    let trip = |thread: &mut Thread| {
+                        let copied = self.spend(program.registers.len() as u64 / 4, thread);
+                        copied.and_then(|()| self.follow(thread, head, Some(latch))) == Ok(true)
+                    };
+                    let has_leapt = before.take().is_some_and(|before| leap(thread, &before, &program.registers, trip));
+                    self.leaps += 1;
+                    *trips = if has_leapt { 0 } else { *trips + 1 };
+                    // A loop that allows no leap is tried ever more rarely.
+                    *before = (*trips >= MIN_TRIPS && trips.is_power_of_two()).then(|| Head::of(thread));
+                    next = head;
+                }
                 (_, Op::Branch(target)) => next = target,
                 (_, Op::Call(_)) if thread.calls.len() == limits::CALL_DEPTH as usize => return Err(Doubt::Data),
                 (_, Op::Call(entry)) => thread.calls.push(std::mem::replace(&mut next, entry)),
                 (_, Op::Return) => next = thread.calls.pop().ok_or(Doubt::Data)?,
                 (_, Op::Bulk(_) | Op::Mbarrier(_)) if checks => return Err(Doubt::Data),
                 (_, Op::Product(product)) if checks && product.warpgroup.is_some() => return Err(Doubt::Data),
-                (_, Op::Access(_)) if checks => super::bounds::access(&mut thread, self.bound, at)?,
+                (_, Op::Access(_)) if checks => super::bounds::access(thread, self.bound, at)?,
                 _ => {
-                    self.spend(inst.src.len() as u64 / 4, &thread)?;
+                    self.spend(inst.src.len() as u64 / 4, thread)?;
                     thread.step(self.bound, inst, computes, is_strict)?;
                 }
             }

@@ -82,6 +82,16 @@ impl Thread {
         Self { symbols, numbers, truths, calls: Vec::new(), saved: Vec::new() }
     }
 
+    /// Leaves the thread as it was, whatever `trial` does.
+    pub fn trying<T>(&mut self, trial: impl FnOnce(&mut Self) -> T) -> T {
+        let before = (self.numbers.clone(), self.truths.clone(), self.calls.clone(), self.saved.clone());
+        let symbols = self.symbols.count();
+        let result = trial(self);
+        (self.numbers, self.truths, self.calls, self.saved) = before;
+        self.symbols.truncate(symbols);
+        result
+    }
+
     pub fn forget(&mut self, inst: &Inst) {
         let ty = inst.access().map(|access| access.element).filter(|ty| !ty.is_float()).unwrap_or(Ty::U64);
         for &dst in &inst.dst {
