@@ -33,20 +33,20 @@ pub struct RowTotal {
     pub worst: Option<Box<Worst>>,
     request_error: f64,
     unit_error: f64,
-    /// The share by which blocks that are far larger than any sampled one may add to it.
-    pub outliers: f64,
+    /// What blocks that are far larger than any sampled one may add.
+    pub outlying_units: f64,
 }
 
 impl RowTotal {
     pub fn requests(&self) -> Span {
         let requests = self.cost[Count::Requests] as f64;
-        Span::exact(requests).widened(self.request_error, self.request_error + self.outliers * requests)
+        let outlying = requests * self.outlying_units / self.cost[Count::Units].max(1) as f64;
+        Span::exact(requests).widened(self.request_error, self.request_error + outlying)
     }
 
     /// Sectors or wavefronts.
     pub fn units(&self) -> Span {
-        let units = Span::from(self.cost.units());
-        units.widened(self.unit_error, self.unit_error + self.outliers * units.expected)
+        Span::from(self.cost.units()).widened(self.unit_error, self.unit_error + self.outlying_units)
     }
 }
 
@@ -95,7 +95,7 @@ pub fn totals(survey: &Survey, launch: &Launch) -> Totals {
         }
     }
     for (row, total) in totals.rows.iter_mut().filter(|_| !plan.proven) {
-        total.outliers = outlying_units(survey, row) / total.cost[Count::Units].max(1) as f64;
+        total.outlying_units = outlying_units(survey, row);
     }
     totals
 }

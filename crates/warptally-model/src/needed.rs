@@ -46,7 +46,7 @@ pub fn needed(survey: &Survey, totals: &Totals, gaps: &[Gap], launch: &Launch, f
             .map(|count| rows().map(|(_, total)| total.cost[count] as f64).sum::<f64>());
         let whole = Extent::whole(launch.buffers[buffer].bytes(), fetch_bytes);
         let units: Span = rows().map(|(_, total)| total.units()).sum();
-        let outliers = rows().map(|(_, total)| total.outliers * total.cost[Count::Units] as f64).sum::<f64>();
+        let outliers = rows().map(|(_, total)| total.outlying_units).sum::<f64>();
         let error = (units.high - outliers - units.low) / 2.0 / sectors.max(1.0);
         let growth = Growth { survey, buffer, side, asked, error, outlying_bytes: outliers * SECTOR_BYTES as f64 };
         match &survey.swept {
@@ -126,14 +126,13 @@ impl Growth<'_> {
         let bytes = swept.bytes.min(self.asked as u64);
         let sector_bytes = swept.sector_bytes.min(sectors as u64 * SECTOR_BYTES).max(bytes);
         let fetched = (size * sector_bytes as f64 / swept.sector_bytes.max(1) as f64).max(sector_bytes as f64);
+        let most = (size * share.max(1.0)).min(2.0 * sectors * SECTOR_BYTES as f64) + self.outlying_bytes;
+        let more = most.min(whole.fetched_bytes as f64).max(fetched) - fetched;
         Needed {
             extent: Extent { bytes, sector_bytes, fetched_bytes: fetched.round() as u64, ..whole },
             fewer: (fetched - size * share).max(0.0),
-            more: (size * share.max(1.0))
-                .min(whole.fetched_bytes as f64)
-                .min(2.0 * sectors * SECTOR_BYTES as f64)
-                .max(fetched)
-                - fetched,
+            more,
+            unexplained: self.outlying_bytes.min(more),
             ..Needed::default()
         }
     }

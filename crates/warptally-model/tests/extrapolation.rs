@@ -198,18 +198,21 @@ fn scrambled(number: u64) -> u64 {
 #[test]
 fn a_few_huge_rows_that_only_the_windows_meet_are_allowed_for() {
     let (blocks, long, apart) = (400_000, 8000, 20_000);
-    let kernel = Kernel::new((blocks, 1), &[2048 * blocks], move |warp| {
-        let row = u64::from(warp.block.x);
-        warp.load(0, warp.global);
-        for trip in 0..if row % apart == 9000 { long } else { 0 } {
-            warp.load(0, (blocks + row / apart * long + trip) * THREADS + warp.thread);
-        }
-    });
-    let (scaled, trips) = (kernel.predict_with(&limited()), blocks + blocks / apart * long);
-    let (sectors, read) = (scaled.counters[&Counter::LoadSectors], scaled.counters[&Counter::DramReadBytes]);
-    assert!(sectors.expected < 32 * trips * 9 / 10, "no sampled block is huge: {sectors:?}");
-    assert!(sectors.holds(32 * trips) && read.holds(1024 * trips), "{trips}: {sectors:?}, {read:?}");
-    assert!(scaled.buffers[0].unsure_read.unexplained > 0);
+    // The footprint of the second grid is swept, as no window spans one of its rows.
+    for grid in [(blocks, 1), (blocks / 2, 2)] {
+        let kernel = Kernel::new(grid, &[2048 * blocks], move |warp| {
+            let row = warp.global / THREADS;
+            warp.load(0, warp.global);
+            for trip in 0..if row % apart == 9000 { long } else { 0 } {
+                warp.load(0, (blocks + row / apart * long + trip) * THREADS + warp.thread);
+            }
+        });
+        let (scaled, trips) = (kernel.predict_with(&limited()), blocks + blocks / apart * long);
+        let (sectors, read) = (scaled.counters[&Counter::LoadSectors], scaled.counters[&Counter::DramReadBytes]);
+        assert!(sectors.expected < 32 * trips * 9 / 10, "no sampled block is huge: {sectors:?}");
+        assert!(sectors.holds(32 * trips) && read.holds(1024 * trips), "{grid:?}, {trips}: {sectors:?}, {read:?}");
+        assert!(scaled.buffers[0].unsure_read.unexplained > 0, "{grid:?}");
+    }
 }
 
 #[test]

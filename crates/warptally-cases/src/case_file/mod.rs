@@ -15,7 +15,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use toml::Spanned;
+use toml::{Spanned, Value};
 use warptally_core::{Case, Omission, Site};
 
 use crate::text::{self, FileError};
@@ -77,8 +77,8 @@ pub fn load(path: impl AsRef<Path>) -> Result<CaseFile, FileError> {
         }
     }
     for CaseSyntax { slow, skip, .. } in file.case.iter().map(Spanned::get_ref) {
-        if let Some(reason) = slow.iter().chain(skip).find(|reason| reason.get_ref().trim().is_empty()) {
-            return Err(text.error(reason.span(), "give the reason, which the report shows"));
+        if let Some(mark) = slow.iter().chain(skip).find(|mark| reason(mark).is_none()) {
+            return Err(text.error(mark.span(), "give the reason, in quotes; the report shows it"));
         } else if let (Some(_), Some(skip)) = (slow, skip) {
             return Err(text.error(skip.span(), "a case is either `slow` or `skip`; remove one"));
         }
@@ -149,7 +149,7 @@ impl FileCase {
 
     pub fn omission(&self) -> Option<Omission<'_>> {
         let CaseSyntax { slow, skip, .. } = self.syntax.get_ref();
-        skip.as_ref().map(|it| Omission::Skip(it.get_ref())).or(slow.as_ref().map(|it| Omission::Slow(it.get_ref())))
+        skip.as_ref().and_then(reason).map(Omission::Skip).or(slow.as_ref().and_then(reason).map(Omission::Slow))
     }
 
     /// Builds the case, with some of its `params` set to other values.
@@ -177,4 +177,9 @@ impl Text {
     fn beside(&self, relative: &str) -> PathBuf {
         self.path.parent().unwrap_or(Path::new("")).join(relative)
     }
+}
+
+/// Why a case is marked slow or skipped.
+fn reason(mark: &Spanned<Value>) -> Option<&str> {
+    mark.get_ref().as_str().filter(|reason| !reason.trim().is_empty())
 }

@@ -37,8 +37,8 @@ pub struct CaseSyntax {
     pub shared: Option<Spanned<Value>>,
     pub cache: Option<Spanned<String>>,
     pub tolerance: Option<Spanned<Value>>,
-    pub slow: Option<Spanned<String>>,
-    pub skip: Option<Spanned<String>>,
+    pub slow: Option<Spanned<Value>>,
+    pub skip: Option<Spanned<Value>>,
     #[serde(default)]
     pub allow: Vec<Spanned<String>>,
     #[serde(default)]

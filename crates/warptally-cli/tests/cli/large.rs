@@ -95,6 +95,8 @@ fn a_slow_or_skipped_case_is_reported_and_runs_when_asked_for() {
 
     sandbox.edit("cases.toml", "slow = 'a minute'", "slow = ' '");
     verify("").expect(2, "give the reason");
+    sandbox.edit("cases.toml", "slow = ' '", "slow = true");
+    verify("").expect(2, "give the reason");
 }
 
 #[test]
