@@ -13,7 +13,7 @@ use warptally_model::{Options, Profile, calibration, predict};
 use warptally_ptx::{Module, Purpose};
 
 /// The folder, the GPU, and its number of launches.
-const SETS: [(&str, &str, usize); 16] = [
+const SETS: [(&str, &str, usize); 17] = [
     ("ground-truth", "h100", 122),
     ("ground-truth", "h200", 122),
     ("further", "h100", 28),
@@ -24,6 +24,7 @@ const SETS: [(&str, &str, usize); 16] = [
     ("local-held-out", "h100", 17),
     ("caches", "h100", 255),
     ("meetings", "h100", 56),
+    ("convoys", "h200", 49),
     ("patterns", "h100", 41),
     ("unseen", "h100", 20),
     ("blind", "h100", 41),
