@@ -1,7 +1,7 @@
 //! One test for each mechanism past L1. The figures are those of an H100.
 
-use warptally_core::{CacheState, Counter, Kind, Placement};
-use warptally_model::Prediction;
+use warptally_core::{CacheState, Counter, Kind, L2Hint, Placement};
+use warptally_model::{Link, Options, Prediction};
 
 use crate::kernel::{Kernel, MIB, THREADS};
 
@@ -227,4 +227,32 @@ fn a_hint_of_size_adds_only_what_nothing_reads() {
     assert_eq!(hinted(1), 0);
     // Each thread's 64 B piece brings the other 192 B of its pair of lines.
     assert_mib(hinted(256), 44.0..=52.0);
+}
+
+#[test]
+fn lines_marked_evict_first_are_still_there_for_the_next_launch() {
+    let kernel = Kernel::new((8 * MIB / 1024, 1), &[8 * MIB], |warp| warp.load(0, warp.global));
+    let marking = Kernel::new((8 * MIB / 1024, 1), &[8 * MIB], |warp| {
+        warp.hints.l2 = L2Hint::EvictFirst;
+        warp.load(0, warp.global);
+    });
+    let mut link = Link { is_followed: true, ..Link::first(1) };
+    let read = [&kernel, &marking, &marking].map(|kernel| {
+        let prediction = closed(kernel.predict_with(&Options { link: Some(link.clone()), ..Options::default() }));
+        link = Link { position: link.position + 1, before: prediction.l2_after.clone(), ..link.clone() };
+        prediction.buffers[0].dram_read_bytes.expected
+    });
+    assert_eq!(read[..2], [8 * MIB, 0]);
+    // The second launch lost a few to its copies in the other partition.
+    assert_mib(read[2], 0.0..=1.0);
+}
+
+#[test]
+fn scattered_warps_that_take_turns_keep_fewer_lines_in_use() {
+    let kernel = Kernel::new((1024, 1), &[64 * MIB], |warp| {
+        (0..64).for_each(|word| warp.strided(1, Kind::Load, 0, 64 * warp.global + word, 64));
+    });
+    // H100s read from 66.4 to 72 MiB.
+    let read = run(kernel, CacheState::Cold).counters[&Counter::DramReadBytes];
+    assert!(read.holds(69_600_000) && read.holds(75_500_000), "{read:?}");
 }

@@ -13,7 +13,7 @@ use warptally_model::{Options, Profile, calibration, predict};
 use warptally_ptx::{Module, Purpose};
 
 /// The folder, the GPU, and its number of launches.
-const SETS: [(&str, &str, usize); 17] = [
+const SETS: [(&str, &str, usize); 18] = [
     ("ground-truth", "h100", 122),
     ("ground-truth", "h200", 122),
     ("further", "h100", 28),
@@ -24,6 +24,7 @@ const SETS: [(&str, &str, usize); 17] = [
     ("local-held-out", "h100", 17),
     ("caches", "h100", 255),
     ("meetings", "h100", 56),
+    ("convoys", "h100", 49),
     ("convoys", "h200", 49),
     ("patterns", "h100", 41),
     ("unseen", "h100", 20),
@@ -167,6 +168,13 @@ fn the_machine_code_of_the_experiments_on_the_caches() {
 fn the_machine_code_of_the_experiments_on_timing_within_an_sm() {
     let Some(misses) = misses_of_machine_code("meetings") else { return };
     assert_eq!(cases_of(&misses), ["columns/10x16384/others2/16x4x1024"]);
+}
+
+#[test]
+fn the_blocks_that_share_pieces_of_dram() {
+    for device in ["h100", "h200"] {
+        assert_eq!(score("convoys", device).misses, [""; 0]);
+    }
 }
 
 /// The profiler miscounts the wavefronts of `cp.async.cg` with a predicate. No other count needs a doubt.

@@ -247,14 +247,19 @@ impl L2 {
         }
         if !is_hit {
             way = self.sets[set].victim();
-            if self.sets[set].ways[way].dirty != 0 {
-                self.clean(set, way);
-            }
-            self.sets[set].ways[way] = Way::empty(line);
-            self.lines[line as usize].ways[usize::from(is_copy)] = way as u8;
+            self.replace(set, way, line, is_copy);
         }
         self.sets[set].renew(way, hint);
         way
+    }
+
+    #[inline(always)]
+    fn replace(&mut self, set: usize, way: usize, line: u32, is_copy: bool) {
+        if self.sets[set].ways[way].dirty != 0 {
+            self.clean(set, way);
+        }
+        self.sets[set].ways[way] = Way::empty(line);
+        self.lines[line as usize].ways[usize::from(is_copy)] = way as u8;
     }
 
     /// Writes a line back, which completes its partly written sectors. That traffic was counted when they were written.
@@ -274,9 +279,11 @@ impl L2 {
             return;
         }
         let set = self.lines[line as usize].home as usize ^ usize::from(is_copy);
-        let index = self.touch(set, line, is_copy, hint);
-        let way = &mut self.sets[set].ways[index];
-        (way.valid, way.dirty, way.earlier) = (way.valid | valid, way.dirty | dirty, way.earlier | dirty);
+        // A miss would rather replace a line marked `evict_first`, but that launch left both.
+        let index = self.sets[set].vacancy().unwrap_or_else(|| self.sets[set].victim());
+        self.replace(set, index, line, is_copy);
+        self.sets[set].renew(index, hint);
+        self.sets[set].ways[index] = Way { line, valid, dirty, earlier: dirty };
         self.counts[row as usize].add(Sectors::Filled, dirty & !valid);
         self.lines[line as usize].writer = row;
         self.sets[set].note(index);

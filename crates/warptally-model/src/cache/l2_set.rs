@@ -7,6 +7,7 @@ pub const WAYS: usize = 16;
 const MAX_LAST: u32 = 3;
 /// A store cleans an overdue line if a set has more than these. It is fitted to `testdata/write-back`.
 const MAX_OVERDUE: u8 = 3;
+const NO_LINE: u32 = u32::MAX;
 const NIBBLES: u64 = 0x1111_1111_1111_1111;
 
 #[derive(Clone, Copy)]
@@ -55,7 +56,7 @@ pub struct Set {
 
 impl Set {
     pub fn new(limits: Limits) -> Self {
-        let (ways, order) = ([Way::empty(u32::MAX); WAYS], 0xFEDC_BA98_7654_3210);
+        let (ways, order) = ([Way::empty(NO_LINE); WAYS], 0xFEDC_BA98_7654_3210);
         Self { ways, order, dirty: 0, partial: 0, first: 0, last: 0, overdue: 0, credit: 1.0, limits }
     }
 
@@ -94,6 +95,11 @@ impl Set {
         if hint == L2Hint::EvictLast && self.last.count_ones() > MAX_LAST {
             self.last &= !self.oldest(self.last, 0).map_or(0, |way| 1 << way);
         }
+    }
+
+    /// A way that holds no line of a launch.
+    pub fn vacancy(&self) -> Option<usize> {
+        by_age(self.order, 0).find(|&way| self.ways[way].line == NO_LINE)
     }
 
     /// The way that a miss replaces. Older ones that are dirty become overdue.

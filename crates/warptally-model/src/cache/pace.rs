@@ -82,3 +82,12 @@ pub fn crowding(&Demand { totals, launch, profile, occupancies, .. }: &Demand) -
     // Rare ones crowd nothing.
     lines / f64::max(scattered, all / 4.0).max(1.0) * (warps * LINE_BYTES) as f64 / f64::from(occupancies[0].l1_bytes)
 }
+
+/// The share of the sampled touches that go to local memory.
+pub fn local_share(&Demand { sample, .. }: &Demand) -> f64 {
+    if sample.rows.values.iter().all(|row| row.op.space != Space::Local) {
+        return 0.0;
+    }
+    let local = sample.events.iter().filter(|event| sample.rows.values[event.row as usize].op.space == Space::Local);
+    local.count() as f64 / sample.events.len().max(1) as f64
+}

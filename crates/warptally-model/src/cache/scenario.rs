@@ -4,12 +4,15 @@ use warptally_core::Space;
 
 use super::Demand;
 use super::backlog::dram_pressure;
-use super::pace::{Pace, crowding, never_fills_sms};
+use super::pace::{Pace, crowding, local_share, never_fills_sms};
 use crate::Occupancy;
 
 /// The share of `l2_useful_bytes` for clean lines. That size is calibrated on blocks that keep step, which lose less
 /// than most launches do.
 pub const L2_SHARE: f64 = 0.95;
+
+/// That of a kernel whose traffic is all local. It was fitted to `testdata/local`.
+const UNEVENNESS: f64 = 0.8;
 
 /// Which SM gets which block.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,9 +55,8 @@ pub struct Scenario {
     pub convoys: bool,
     /// By how many requests the warps of a block run apart, barriers allowing.
     pub drift: f64,
-    /// In a kernel whose traffic is all local: the largest share of its block's life that a warp spends waiting for its
-    /// turn. Such a kernel fills the load and store pipe, so some warps run while the others stall. The expected share
-    /// was fitted to `testdata/local`.
+    /// The largest share of its block's life that a warp spends waiting for its turn. Local traffic and scattered loads
+    /// fill the load and store pipe, so some warps run while the others stall.
     pub unevenness: f64,
     /// Whether a hit comes only once its warp has had the miss before it.
     pub waits: bool,
@@ -100,7 +102,7 @@ impl Scenario {
             scatter,
             convoys: true,
             drift: 2.0,
-            unevenness: 0.8,
+            unevenness: UNEVENNESS * local_share(demand),
             waits: false,
             stragglers: 0.0,
             bursts: true,
@@ -130,7 +132,7 @@ impl Scenario {
             scatter: 0.0,
             convoys: false,
             drift: 1.0,
-            unevenness: 1.0,
+            unevenness: expected.unevenness / UNEVENNESS,
             in_flight: 3.0,
             dram_pressure: 1.25 * expected.dram_pressure,
             stores_leave: StoresLeave::Everything,
@@ -170,6 +172,8 @@ impl Scenario {
             all.push(Self { l1_share: 0.3, ..in_step });
         } else if expected.crowding > 0.5 {
             all.push(Self { drift: 1.0, l2_share: expected.l2_share, ..in_step });
+            // A queue that is this long need not be fair, either.
+            all.push(Self { unevenness: UNEVENNESS, ..expected });
         }
         all.extend(occupancies[1..].iter().map(|&occupancy| Self { occupancy, ..expected }));
         if !profile.measured {

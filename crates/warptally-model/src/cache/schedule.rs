@@ -4,8 +4,6 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::ops::Range;
 
-use warptally_core::Space;
-
 use super::Demand;
 use super::convoy::leaders;
 use super::sample::Sample;
@@ -54,7 +52,7 @@ impl Schedule {
         let mut starts = Vec::with_capacity(sample.blocks.len() + 1);
         let (mut first_ends, mut fences) = (Vec::new(), Vec::new());
         let earliest = if scenario.waits { earliest_ticks(sample, scenario.crowding) } else { Vec::new() };
-        let max_idle = scenario.unevenness * local_share(sample);
+        let max_idle = scenario.unevenness;
         let leaders = if scenario.convoys { leaders(sample, wave as u64) } else { Vec::new() };
         for (number, block) in sample.blocks.iter().enumerate() {
             let leader = leaders.get(number).map_or(number as u64, |&leader| leader.into());
@@ -160,14 +158,6 @@ fn sort_by_time(order: &mut Vec<u64>) {
         }
         std::mem::swap(order, &mut sorted);
     }
-}
-
-fn local_share(sample: &Sample) -> f64 {
-    if sample.rows.values.iter().all(|row| row.op.space != Space::Local) {
-        return 0.0;
-    }
-    let local = sample.events.iter().filter(|event| sample.rows.values[event.row as usize].op.space == Space::Local);
-    local.count() as f64 / sample.events.len().max(1) as f64
 }
 
 /// When a `group` of warps makes the request of tick `issue`, if it does all its work in a part of its block's `ticks`.
