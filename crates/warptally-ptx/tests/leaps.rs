@@ -2,7 +2,7 @@
 
 use proptest::prelude::*;
 use proptest::sample::select;
-use warptally_core::Launch;
+use warptally_core::{Fill, Launch};
 use warptally_ptx::{Kernel, Purpose};
 
 use crate::classes::{assert_sound, classes};
@@ -53,6 +53,25 @@ fn a_value_that_a_leap_forgets_is_found_trip_by_trip() {
         setp.lt.u32 %p1, %r1, 499600; @%p1 st.global.u32 [%own], 1;";
     let classes = classes(&kernel("", body), &launch(1000, 32)).unwrap();
     assert_eq!(Vec::from_iter(classes.iter().map(|class| class.first.x)), [0, 100]);
+}
+
+#[test]
+fn a_loaded_index_that_a_leap_forgets_keeps_its_range() {
+    let body = "L: mad.wide.u32 %d0, %r0, 4, %out; ld.global.u32 %r1, [%d0]; add.u32 %r0, %r0, 1;
+        setp.ge.u32 %p0, %r0, 1000; @%p0 bra END; mov.u32 %r2, %r1; bra L;
+        END: mad.wide.u32 %d0, %r2, 4, %out; ld.global.u32 %r3, [%d0];";
+    let mut launch = with_words(1000, 32, 1000);
+    launch.buffers[0].fill = Fill::Below { bound: 1000, seed: 1 };
+    assert!(kernel("", body).prove_bounds(&launch).unwrap().is_complete);
+}
+
+#[test]
+fn another_call_of_a_function_is_no_trip_of_its_loop() {
+    let function = ".func f() { .reg .pred %q; .reg .b32 %i; mov.u32 %i, 0; AGAIN: membar.cta; add.u32 %i, %i, 1; setp.lt.u32 %q, %i, 2; @%q bra AGAIN; ret; }";
+    let body = "L: call f; add.u32 %r0, %r0, 1; setp.lt.u32 %p0, %r0, 64; @%p0 bra L;
+        call f; add.u32 %r0, %r0, 1; call f; mad.wide.u32 %d0, %r0, 4, %out; ld.global.u32 %r1, [%d0];";
+    let is_proven = |words| kernel(function, body).prove_bounds(&with_words(1000, 32, words)).unwrap().is_complete;
+    assert_eq!([65, 66].map(is_proven), [false, true]);
 }
 
 /// How `%r1` changes in each trip, where `%r0` counts the trips.

@@ -279,11 +279,16 @@ impl L2 {
             return;
         }
         let set = self.lines[line as usize].home as usize ^ usize::from(is_copy);
-        // A miss would rather replace a line marked `evict_first`, but that launch left both.
-        let index = self.sets[set].vacancy().unwrap_or_else(|| self.sets[set].victim());
-        self.replace(set, index, line, is_copy);
+        // A line comes twice if one that stood in for later blocks was given its address.
+        let mut index = usize::from(self.lines[line as usize].ways[usize::from(is_copy)]) % WAYS;
+        if self.sets[set].ways[index].line != line {
+            // A miss would rather replace a line marked `evict_first`, but that launch left both.
+            index = self.sets[set].vacancy().unwrap_or_else(|| self.sets[set].victim());
+            self.replace(set, index, line, is_copy);
+        }
         self.sets[set].renew(index, hint);
-        self.sets[set].ways[index] = Way { line, valid, dirty, earlier: dirty };
+        let way = &mut self.sets[set].ways[index];
+        (way.valid, way.dirty, way.earlier) = (way.valid | valid, way.dirty | dirty, way.earlier | dirty);
         self.counts[row as usize].add(Sectors::Filled, dirty & !valid);
         self.lines[line as usize].writer = row;
         self.sets[set].note(index);

@@ -44,13 +44,14 @@ pub struct Prover<'p> {
     budget: u64,
     /// How many leaps may yet be tried one within another.
     leaps: u32,
+    has_leapt: bool,
     /// For each invariant instruction, whether its result was known in every box.
     invariants: BTreeMap<usize, bool>,
 }
 
 impl<'p> Prover<'p> {
     pub fn new(bound: &'p Bound<'p>, slice: &'p Slice, goal: Goal<'p>) -> Self {
-        Self { bound, slice, goal, budget: BUDGET, leaps: NESTED_LEAPS, invariants: BTreeMap::new() }
+        Self { bound, slice, goal, budget: BUDGET, leaps: NESTED_LEAPS, has_leapt: false, invariants: BTreeMap::new() }
     }
 
     /// Boxes that make up the grid. If there is no proof: those found so far, and then the one that it stopped at.
@@ -61,7 +62,10 @@ impl<'p> Prover<'p> {
             while let Some(part) = parts.pop() {
                 match self.run(&part) {
                     Ok(()) => {}
-                    Err(Doubt::Trips) if std::mem::take(&mut self.leaps) > 0 => parts.push(part),
+                    // A leap may have forgotten what would settle it.
+                    Err(Doubt::Trips | Doubt::Data) if self.has_leapt && std::mem::take(&mut self.leaps) > 0 => {
+                        parts.push(part)
+                    }
                     Err(Doubt::Cut { axis: axis @ ..3, at }) => parts.extend(part.cut(axis, at)),
                     Err(Doubt::Cut { axis, at }) if boxes.len() + pending.len() < MAX_BOXES => {
                         pending.extend(region.cut(axis, at));
@@ -138,6 +142,7 @@ impl<'p> Prover<'p> {
                     };
                     let has_leapt = before.take().is_some_and(|before| leap(thread, &before, &program.registers, trip));
                     self.leaps += 1;
+                    self.has_leapt |= has_leapt;
                     *trips = if has_leapt { 0 } else { *trips + 1 };
                     // A loop that allows no leap is tried ever more rarely.
                     *before = (*trips >= MIN_TRIPS && trips.is_power_of_two()).then(|| Head::of(thread));
@@ -146,6 +151,8 @@ impl<'p> Prover<'p> {
                 (_, Op::Branch(target)) => next = target,
                 (_, Op::Call(_)) if thread.calls.len() == limits::CALL_DEPTH as usize => return Err(Doubt::Data),
                 (_, Op::Call(entry)) => thread.calls.push(std::mem::replace(&mut next, entry)),
+                // Another call may come to the same loop, but that is no trip of it.
+                (_, Op::Return) if until.is_some_and(|(_, depth)| depth == thread.calls.len()) => return Ok(false),
                 (_, Op::Return) => next = thread.calls.pop().ok_or(Doubt::Data)?,
                 (_, Op::Bulk(_) | Op::Mbarrier(_)) if checks => return Err(Doubt::Data),
                 (_, Op::Product(product)) if checks && product.warpgroup.is_some() => return Err(Doubt::Data),
