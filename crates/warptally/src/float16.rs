@@ -1,9 +1,10 @@
 //! 16-bit floats. They compute in `f32`, which has over twice their digits, so rounding twice changes nothing.
 
 use core::cmp::Ordering;
-use core::{fmt, ops};
+use core::ops;
 
 use crate::backend;
+use crate::small_float::small_float;
 
 macro_rules! operators {
     ($name:ident: $($operator:ident $method:ident $assigning:ident $assign:ident,)*) => {$(
@@ -27,15 +28,9 @@ macro_rules! operators {
 
 macro_rules! float16 {
     ($(#[$doc:meta])* $name:ident, $narrow:ident, $widen:ident) => {
-        $(#[$doc])*
-        #[allow(non_camel_case_types)]
-        #[derive(Clone, Copy, Default)]
-        #[repr(transparent)]
-        pub struct $name(u16);
+        small_float! { $(#[$doc])* $name(u16) }
 
         impl $name {
-            pub const ZERO: Self = Self(0);
-
             /// The nearest value, ties to even.
             #[inline(always)]
             pub fn from_f32(value: f32) -> Self {
@@ -45,34 +40,6 @@ macro_rules! float16 {
             #[inline(always)]
             pub fn to_f32(self) -> f32 {
                 backend::$widen(self.0)
-            }
-
-            #[inline(always)]
-            pub const fn from_bits(bits: u16) -> Self {
-                Self(bits)
-            }
-
-            #[inline(always)]
-            pub const fn to_bits(self) -> u16 {
-                self.0
-            }
-
-            pub(crate) fn to_le_bytes(self) -> [u8; 2] {
-                self.0.to_le_bytes()
-            }
-        }
-
-        impl From<$name> for f32 {
-            #[inline(always)]
-            fn from(value: $name) -> f32 {
-                value.to_f32()
-            }
-        }
-
-        impl PartialEq for $name {
-            #[inline(always)]
-            fn eq(&self, other: &Self) -> bool {
-                self.to_f32() == other.to_f32()
             }
         }
 
@@ -95,12 +62,6 @@ macro_rules! float16 {
         operators! {
             $name: Add add AddAssign add_assign, Sub sub SubAssign sub_assign, Mul mul MulAssign mul_assign,
             Div div DivAssign div_assign,
-        }
-
-        impl fmt::Debug for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                self.to_f32().fmt(f)
-            }
         }
     };
 }

@@ -1,8 +1,7 @@
 //! 8-bit floats, for storage. They convert as CUDA's do, with the same integer code on CPU and GPU.
 
-use core::fmt;
-
 use crate::f16;
+use crate::small_float::small_float;
 
 const NAN: u8 = 0x7F;
 
@@ -24,15 +23,9 @@ fn narrow(value: f32, fraction_bits: u32, largest: u32) -> u8 {
 
 macro_rules! float8 {
     ($(#[$doc:meta])* $name:ident, $fraction_bits:literal, $largest:literal, |$bits:ident| $widened:expr) => {
-        $(#[$doc])*
-        #[allow(non_camel_case_types)]
-        #[derive(Clone, Copy, Default)]
-        #[repr(transparent)]
-        pub struct $name(u8);
+        small_float! { $(#[$doc])* $name(u8) }
 
         impl $name {
-            pub const ZERO: Self = Self(0);
-
             /// The nearest finite value, ties to even.
             #[inline(always)]
             pub fn from_f32(value: f32) -> Self {
@@ -43,40 +36,6 @@ macro_rules! float8 {
             pub fn to_f32(self) -> f32 {
                 let $bits = u16::from(self.0);
                 $widened
-            }
-
-            #[inline(always)]
-            pub const fn from_bits(bits: u8) -> Self {
-                Self(bits)
-            }
-
-            #[inline(always)]
-            pub const fn to_bits(self) -> u8 {
-                self.0
-            }
-
-            pub(crate) fn to_le_bytes(self) -> [u8; 1] {
-                [self.0]
-            }
-        }
-
-        impl From<$name> for f32 {
-            #[inline(always)]
-            fn from(value: $name) -> f32 {
-                value.to_f32()
-            }
-        }
-
-        impl PartialEq for $name {
-            #[inline(always)]
-            fn eq(&self, other: &Self) -> bool {
-                self.to_f32() == other.to_f32()
-            }
-        }
-
-        impl fmt::Debug for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                self.to_f32().fmt(f)
             }
         }
     };

@@ -41,6 +41,7 @@ mod instruction;
 pub mod math;
 pub mod mma;
 pub mod pipeline;
+mod small_float;
 pub mod thread;
 #[cfg(any(target_arch = "nvptx64", test))]
 mod trigonometry;
