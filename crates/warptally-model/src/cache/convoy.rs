@@ -1,14 +1,12 @@
 //! Blocks that wait for the same misses keep step: the one behind hits, and so catches up. `testdata/convoys` shows it at
 //! any distance within a wave.
 
-use warptally_core::Space;
-
 use super::sample::Sample;
 
 /// For each sampled block, the one whose luck in timing it shares. A block follows if over half of the lines that it loads were
 /// loaded by another of the same wave, at the same point of that one's life.
 pub fn leaders(sample: &Sample, wave: u64) -> Vec<u32> {
-    let is_load = Vec::from_iter(sample.rows.values.iter().map(|row| row.loads() && row.op.space == Space::Global));
+    let is_load = sample.global_loads();
     // By line: the last block to load it, and the tick at which that first did.
     let mut last = vec![(u32::MAX, 0); sample.lines.values.len()];
     let (mut leaders, mut events) = (Vec::with_capacity(sample.blocks.len()), sample.events.iter());

@@ -215,6 +215,11 @@ impl Sample {
         self.asked.is_none()
     }
 
+    /// For each row, whether it loads from global memory.
+    pub fn global_loads(&self) -> Vec<bool> {
+        self.rows.values.iter().map(|row| row.loads() && row.op.space == Space::Global).collect()
+    }
+
     fn note_sectors(&mut self, line: u32, sectors: u8, row: &SiteRow) {
         let Some(asked) = &mut self.asked else { return };
         asked.resize(self.lines.values.len(), [0; 2]);

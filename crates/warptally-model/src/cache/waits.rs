@@ -1,7 +1,5 @@
 //! A warp spends its time waiting for misses, so the hits that follow one come late and close together.
 
-use warptally_core::Space;
-
 use super::sample::Sample;
 
 /// A miss takes at most as long as this many hits, unless L1 is so crowded that hits queue too.
@@ -16,8 +14,7 @@ pub fn earliest_ticks(sample: &Sample, crowding: f64) -> Vec<u32> {
         /// That of the first request of its burst.
         tick: u32,
     }
-    let rows = sample.rows.values.iter();
-    let is_load = Vec::from_iter(rows.map(|row| row.loads() && row.op.space == Space::Global));
+    let is_load = sample.global_loads();
     let mut last = vec![Miss::default(); sample.lines.values.len()];
     let (mut requests, mut misses) = (0.0, 0.0);
     let after_miss = sample.events.iter().map(|event| {
