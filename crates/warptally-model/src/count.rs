@@ -9,6 +9,7 @@ use warptally_core::{
 };
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
+use crate::burst::Burst;
 use crate::cache::{BlockSample, Sampler, Touch};
 use crate::footprint::{Footprints, Side};
 use crate::host::with_wide_instructions;
@@ -302,7 +303,7 @@ impl<'a> BlockCounter<'a> {
         positions: std::ops::Range<usize>,
         touches: &mut Vec<Touch>,
     ) -> u32 {
-        let (mut tick, mut in_burst, mut burst_kind, mut loads) = (0, 0_u8, None, 0_u8);
+        let (mut tick, mut burst, mut loads) = (0, Burst::default(), 0_u8);
         let sampler = self.options.sampler;
         for (position, access) in positions.clone().zip(&trace.warps[warp].accesses[positions]) {
             let slot = self.pattern(trace, access, (block, warp as u32, position as u32), 1);
@@ -310,12 +311,11 @@ impl<'a> BlockCounter<'a> {
             if pattern.lines.is_empty() {
                 continue;
             }
-            let joins = burst_kind.replace(access.op.kind) == Some(access.op.kind) && in_burst + 1 < pattern.max_burst;
-            in_burst = if joins { in_burst + 1 } else { 0 };
             let is_awaited = matches!(access.op.kind, Kind::Load | Kind::Atomic) && !access.op.is_prefetch();
             loads = loads.saturating_add(is_awaited.into());
             self.totals.lines += pattern.lines.len() as u64;
             let (mut first_line, mut spacing) = (access.base / LINE_BYTES, 1);
+            let in_burst = burst.join(access.op.kind, pattern.max_burst, first_line, pattern.lines.len());
             let line_at = |first: u64, distance: u64| first.wrapping_add(distance) & (u64::MAX / LINE_BYTES);
             if let Some(marker) = self.marker.as_mut().filter(|_| pattern.is_needed) {
                 for &(distance, bytes) in &pattern.lines {

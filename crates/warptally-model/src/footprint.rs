@@ -264,6 +264,11 @@ impl Footprints {
         Some((&self.0.get(buffer)?[side], offset as u64 / LINE_BYTES))
     }
 
+    /// Whether any byte of a line is read or written.
+    pub fn has(&self, line: u64) -> bool {
+        Side::BOTH.into_iter().filter_map(|side| self.locate(side, line)).any(|(bitmap, line)| bitmap.line(line) != 0)
+    }
+
     pub fn extents(&mut self, fetch_bytes: u32) -> Vec<Sides<Extent>> {
         let extent = |bitmap: &mut Bitmap| {
             with_wide_instructions(

@@ -2,6 +2,7 @@
 //!
 //! This crate touches neither a file nor a GPU, and never looks at the name of a kernel or a case.
 
+mod burst;
 mod cache;
 pub mod calibration;
 mod chain;

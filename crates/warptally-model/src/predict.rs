@@ -106,6 +106,7 @@ pub fn predict(
             windows: &survey.plan.windows,
             gaps: &gaps,
             needed: &needed,
+            footprints: &survey.footprints,
             needed_error: if is_whole { 0.0 } else { NEEDED_ERROR + totals.unseen + survey.excess },
             is_partly_ordered: survey.is_partly_ordered,
             link: options.link.as_ref(),

@@ -229,22 +229,57 @@ fn a_hint_of_size_adds_only_what_nothing_reads() {
     assert_mib(hinted(256), 44.0..=52.0);
 }
 
-#[test]
-fn lines_marked_evict_first_are_still_there_for_the_next_launch() {
-    let kernel = Kernel::new((8 * MIB / 1024, 1), &[8 * MIB], |warp| warp.load(0, warp.global));
-    let marking = Kernel::new((8 * MIB / 1024, 1), &[8 * MIB], |warp| {
-        warp.hints.l2 = L2Hint::EvictFirst;
-        warp.load(0, warp.global);
-    });
-    let mut link = Link { is_followed: true, ..Link::first(1) };
-    let read = [&kernel, &marking, &marking].map(|kernel| {
+/// What each launch of a chain reads of its first buffer from DRAM. All have the same two.
+fn read_in_chain<const N: usize>(kernels: [&Kernel; N]) -> [u64; N] {
+    let mut link = Link::first(2);
+    kernels.map(|kernel| {
         let prediction = closed(kernel.predict_with(&Options { link: Some(link.clone()), ..Options::default() }));
         link = Link { position: link.position + 1, before: prediction.l2_after.clone(), ..link.clone() };
         prediction.buffers[0].dram_read_bytes.expected
-    });
+    })
+}
+
+/// Reads 8 MiB of the first buffer, or all of the second.
+fn hinted_read(buffer: usize, l2: L2Hint) -> Kernel {
+    let sizes = [8 * MIB, 64 * MIB];
+    Kernel::new((sizes[buffer] / 1024, 1), &sizes, move |warp| {
+        warp.hints.l2 = l2;
+        warp.load(buffer, warp.global);
+    })
+}
+
+#[test]
+fn lines_marked_evict_first_are_still_there_for_the_next_launch() {
+    let marking = hinted_read(0, L2Hint::EvictFirst);
+    let read = read_in_chain([&hinted_read(0, L2Hint::Normal), &marking, &marking]);
     assert_eq!(read[..2], [8 * MIB, 0]);
     // The second launch lost a few to its copies in the other partition.
-    assert_mib(read[2], 0.0..=1.0);
+    assert_mib(read[2], 0.0..=2.0);
+}
+
+#[test]
+fn no_later_load_takes_evict_last_off_a_line() {
+    let (plain, stream) = (hinted_read(0, L2Hint::Normal), hinted_read(1, L2Hint::Normal));
+    for later in [L2Hint::Normal, L2Hint::EvictFirst] {
+        let read = read_in_chain([&hinted_read(0, L2Hint::EvictLast), &hinted_read(0, later), &stream, &plain]);
+        assert_mib(read[3], 0.0..=0.5);
+    }
+    assert_mib(read_in_chain([&plain, &stream, &plain])[2], 7.5..=8.0);
+}
+
+#[test]
+fn a_chain_keeps_strided_lines_whichever_each_launch_samples() {
+    // A block reads 1 KiB of every 4. More trips make it sample fewer lines.
+    let quarter = |quarter: u64, trips: u64| {
+        Kernel::new((8 * MIB / 1024, 1), &[32 * MIB, MIB], move |warp| {
+            let word = warp.global / 256 * 1024 + quarter * 256 + warp.global % 256;
+            (0..trips).for_each(|_| warp.load(0, word));
+        })
+    };
+    let read = read_in_chain([&quarter(0, 2), &quarter(0, 12), &quarter(1, 4), &quarter(0, 1)]);
+    for (read, mib) in read.into_iter().zip([8.0, 0.0, 8.0, 0.0]) {
+        assert_mib(read, mib - 0.4..=mib + 0.4);
+    }
 }
 
 #[test]

@@ -13,7 +13,7 @@ use warptally_model::{Options, Profile, calibration, predict};
 use warptally_ptx::{Module, Purpose};
 
 /// The folder, the GPU, and its number of launches.
-const SETS: [(&str, &str, usize); 18] = [
+const SETS: [(&str, &str, usize); 19] = [
     ("ground-truth", "h100", 122),
     ("ground-truth", "h200", 122),
     ("further", "h100", 28),
@@ -26,6 +26,7 @@ const SETS: [(&str, &str, usize); 18] = [
     ("meetings", "h100", 56),
     ("convoys", "h100", 49),
     ("convoys", "h200", 49),
+    ("hints", "h200", 93),
     ("patterns", "h100", 41),
     ("unseen", "h100", 20),
     ("blind", "h100", 41),
@@ -175,6 +176,11 @@ fn the_blocks_that_share_pieces_of_dram() {
     for device in ["h100", "h200"] {
         assert_eq!(score("convoys", device).misses, [""; 0]);
     }
+}
+
+#[test]
+fn the_lines_that_hints_keep_for_a_later_launch() {
+    assert_eq!(score("hints", "h200").misses, [""; 0]);
 }
 
 /// The profiler miscounts the wavefronts of `cp.async.cg` with a predicate. No other count needs a doubt.

@@ -1,7 +1,7 @@
 //! What L2 holds when one launch of a chain ends, and how the next one finds it.
 //!
-//! Two launches sample lines at rates of their own. So a held line stands for its whole group, and the next launch
-//! takes from that group the lines that it samples.
+//! Two launches sample different lines. So a held line stands for the lines in use around it, and the next launch takes
+//! those of them that it samples.
 
 use rustc_hash::FxHashMap;
 use warptally_core::{L2Hint, LINE_BYTES, SECTOR_BYTES, buffer_address, locate};
@@ -10,9 +10,12 @@ use super::Demand;
 use super::l2::{L2, Resident};
 use super::scenario::Outlook;
 use crate::Link;
+use crate::footprint::GROUP_LINES;
 
 /// Lines from here on are in no allocation. Each launch of a chain has so many of its own.
 const PRIVATE_LINES: u64 = 1 << 46;
+/// A held line stands for lines in no more of the sampler's groups than this.
+const REACH: u64 = 128;
 
 #[derive(Debug, Default)]
 pub struct L2Contents {
@@ -25,8 +28,6 @@ pub struct L2Contents {
 /// The oldest first.
 #[derive(Clone, Debug, Default)]
 pub struct Lines {
-    /// Each stands for `1 << shift` lines.
-    shift: u32,
     held: Vec<Held>,
     /// By allocation: the bytes of lines that stood in for blocks past the sample, and whose place is a guess.
     guessed: Vec<f64>,
@@ -34,12 +35,22 @@ pub struct Lines {
 
 #[derive(Clone, Copy, Debug)]
 struct Held {
-    /// The first line of its group, among the chain's addresses.
+    /// Among the chain's addresses, a multiple of [`GROUP_LINES`], and a bit for each held line from there.
     first: u64,
+    lines: u64,
     valid: u8,
     dirty: u8,
     is_copy: bool,
     hint: L2Hint,
+}
+
+/// How a line came to be in L2 at a launch's end.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Origin {
+    Touched,
+    Inherited,
+    /// Local memory, and the lines of blocks that did not run.
+    Unknown,
 }
 
 fn first_line(index: usize) -> u64 {
@@ -57,7 +68,7 @@ impl Lines {
         let mut bytes = vec![0.0; allocations];
         for held in self.held.iter().filter(|held| !held.is_copy) {
             if let Some(sum) = allocation_of(held.first).and_then(|allocation| bytes.get_mut(allocation)) {
-                *sum += ((u64::from(held.valid.count_ones()) * SECTOR_BYTES) << self.shift) as f64;
+                *sum += (u64::from(held.valid.count_ones() * held.lines.count_ones()) * SECTOR_BYTES) as f64;
             }
         }
         bytes
@@ -88,6 +99,8 @@ pub struct Carrier<'a> {
     shift: u32,
     /// For each line of the simulated L2, its group among the chain's addresses.
     groups: Vec<u64>,
+    /// The lines that L2 held at the start, as in [`Held`].
+    inherited: FxHashMap<u64, u64>,
 }
 
 impl<'a> Carrier<'a> {
@@ -99,7 +112,8 @@ impl<'a> Carrier<'a> {
             let moved = |buffer| line - first_line(buffer) + first_line(link.allocations[buffer]);
             buffer.map_or(line + PRIVATE_LINES * (link.position as u64 + 1), moved) >> shift
         };
-        Self { demand, link, shift, groups: demand.sample.lines.values.iter().map(in_chain).collect() }
+        let groups = demand.sample.lines.values.iter().map(in_chain).collect();
+        Self { demand, link, shift, groups, inherited: FxHashMap::default() }
     }
 
     /// Those of the sample's lines come first.
@@ -111,32 +125,56 @@ impl<'a> Carrier<'a> {
     /// counted in row `first_row + n`, and those to no allocation in the row after them.
     pub fn load(&mut self, l2: &mut L2, outlook: Outlook, first_row: usize) -> Vec<f64> {
         let Some(before) = &self.link.before else { return vec![0.0; self.link.allocation_count] };
-        let (lines, shift) = (&before.lines[outlook as usize], self.shift);
+        let lines = &before.lines[outlook as usize];
         let mut numbers = FxHashMap::from_iter(self.groups.iter().copied().zip(0_u32..));
-        for &Held { first, valid, dirty, is_copy, hint } in &lines.held {
-            let group = first..first + (1 << lines.shift);
-            let taken = (first >> shift..=(group.end - 1) >> shift)
-                .filter(|&own| shift <= lines.shift || group.contains(&self.taken_of(own)));
-            for own in Vec::from_iter(taken) {
-                let line = *numbers.entry(own).or_insert_with(|| {
-                    l2.add_line(own);
-                    self.groups.push(own);
+        for &Held { first, lines, valid, dirty, is_copy, hint } in &lines.held {
+            *self.inherited.entry(first).or_default() |= lines;
+            let row = first_row + allocation_of(first).unwrap_or(self.link.allocation_count);
+            let (own, sampler) = (self.in_launch(first).unwrap_or(first), self.demand.sample.sampler);
+            for bit in (0..GROUP_LINES).filter(|bit| lines >> bit & 1 == 1 && sampler.takes(own + bit)) {
+                let group = (first + bit) >> self.shift;
+                let line = *numbers.entry(group).or_insert_with(|| {
+                    l2.add_line(group);
+                    self.groups.push(group);
                     self.groups.len() as u32 - 1
                 });
-                let row = first_row + allocation_of(first).unwrap_or(self.link.allocation_count);
                 l2.preload(Resident { line, valid, dirty, is_copy, hint }, row as u32);
             }
         }
         lines.bytes(self.link.allocation_count)
     }
 
-    /// The line that the launch samples from a group of the chain's addresses.
-    fn taken_of(&self, group: u64) -> u64 {
-        let line = group << self.shift;
-        let buffer =
-            allocation_of(line).and_then(|own| Some((own, self.link.allocations.iter().position(|&it| it == own)?)));
-        let local = buffer.map_or(line, |(allocation, buffer)| line - first_line(allocation) + first_line(buffer));
-        self.demand.sample.sampler.next_taken(local) - local + line
+    /// A line of the chain's addresses among the launch's, if it is in one of its buffers.
+    fn in_launch(&self, line: u64) -> Option<u64> {
+        let allocation = allocation_of(line)?;
+        let buffer = self.link.allocations.iter().position(|&it| it == allocation)?;
+        Some(line - first_line(allocation) + first_line(buffer))
+    }
+
+    /// The lines that a group's sampled one stands for: those of the same [`Origin`], from that group up to the next that
+    /// has a sample of it. Where data is strided, many groups have none.
+    fn like(&self, group: u64) -> impl Iterator<Item = u64> {
+        let (start, sampler) = (group << self.shift, self.demand.sample.sampler);
+        let (own, weight) = (self.in_launch(start), sampler.weight());
+        let origin = move |distance: u64| {
+            let line = start + distance;
+            let inherited = || self.inherited.get(&(line - line % GROUP_LINES)).copied().unwrap_or(0);
+            match own.is_some_and(|own| self.demand.footprints.has(own + distance)) {
+                true => Origin::Touched,
+                false if inherited() >> (line % GROUP_LINES) & 1 == 1 => Origin::Inherited,
+                false => Origin::Unknown,
+            }
+        };
+        let sampled = |groups: u64| {
+            let first = own.unwrap_or(start);
+            origin(sampler.next_taken(first + groups * weight) - first)
+        };
+        let kind = sampled(0);
+        let groups = match kind == Origin::Unknown || weight == 1 {
+            true => 1,
+            false => (1..REACH).find(|&groups| sampled(groups) == kind).unwrap_or(REACH),
+        };
+        (0..groups * weight).filter(move |&distance| origin(distance) == kind).map(move |distance| start + distance)
     }
 
     /// What `l2` holds at the launch's end. Its further lines stood in for those of `stand_ins`' buffers, in order.
@@ -155,13 +193,20 @@ impl<'a> Carrier<'a> {
                 *group = (first_line(self.link.allocations[buffer]) >> shift) + offset;
             }
         }
-        let mut lines = Lines { shift, held: Vec::new(), guessed: vec![0.0; self.link.allocation_count] };
+        let mut lines = Lines { held: Vec::new(), guessed: vec![0.0; self.link.allocation_count] };
         for Resident { line, valid, dirty, is_copy, hint } in l2.residents() {
-            let first = self.groups[line as usize] << shift;
-            if let Some(allocation) = allocation_of(first).filter(|_| line as usize >= known && !is_copy) {
+            let group = self.groups[line as usize];
+            if let Some(allocation) = allocation_of(group << shift).filter(|_| line as usize >= known && !is_copy) {
                 lines.guessed[allocation] += (LINE_BYTES << shift) as f64;
             }
-            lines.held.push(Held { first, valid, dirty, is_copy, hint });
+            let from = lines.held.len();
+            for line in self.like(group) {
+                let (first, bit) = (line - line % GROUP_LINES, 1 << (line % GROUP_LINES));
+                match lines.held[from..].last_mut().filter(|held| held.first == first) {
+                    Some(held) => held.lines |= bit,
+                    None => lines.held.push(Held { first, lines: bit, valid, dirty, is_copy, hint }),
+                }
+            }
         }
         lines
     }

@@ -67,6 +67,7 @@ pub struct L2 {
     sets: Vec<Set>,
     partitions: u32,
     fetch_bytes: u32,
+    copies_partial_stores: bool,
     backlog: Backlog,
     pub lines: Vec<Line>,
     /// By row.
@@ -90,6 +91,7 @@ impl L2 {
             sets: (0..sets).map(limits).map(Set::new).collect(),
             partitions,
             fetch_bytes: scenario.fetch_bytes,
+            copies_partial_stores: scenario.copies_partial_stores,
             backlog: Backlog::new(scenario.dram_pressure),
             lines: Vec::new(),
             counts: vec![Counts::default(); rows],
@@ -168,7 +170,7 @@ impl L2 {
     #[inline(always)]
     pub fn write(&mut self, client: Client, line: u32, (sectors, bytes): (u8, u128), at_home: bool, through: bool) {
         let (home, whole) = (self.lines[line as usize].home as usize, whole_sectors(bytes));
-        if !at_home && self.is_far(client, home) {
+        if !at_home && self.is_far(client, home) && (whole != 0 || self.copies_partial_stores) {
             self.touch_copy(home, line, client.hint).valid |= whole;
         } else if self.partitions == 2 {
             let copy = &mut self.sets[home ^ 1].ways[usize::from(self.lines[line as usize].ways[1]) % WAYS];
@@ -258,7 +260,7 @@ impl L2 {
         if self.sets[set].ways[way].dirty != 0 {
             self.clean(set, way);
         }
-        self.sets[set].ways[way] = Way::empty(line);
+        self.sets[set].assign(way, line);
         self.lines[line as usize].ways[usize::from(is_copy)] = way as u8;
     }
 

@@ -83,15 +83,21 @@ impl Set {
         self.overdue &= self.dirty;
     }
 
-    /// Makes a way the youngest.
+    /// Gives a way to another line.
+    #[inline]
+    pub fn assign(&mut self, way: usize, line: u32) {
+        (self.ways[way], self.last) = (Way::empty(line), with_bit(self.last, way, false));
+    }
+
+    /// Makes a way the youngest. No later access takes the mark `evict_last` off.
     #[inline]
     pub fn renew(&mut self, way: usize, hint: L2Hint) {
         let others = self.order ^ (way as u64 * NIBBLES);
         // The lowest nibble that is zero is the first to borrow.
         let up_to_way = u64::MAX >> (63 - (others.wrapping_sub(NIBBLES) & !others & (NIBBLES << 3)).trailing_zeros());
         self.order = self.order & !up_to_way | (self.order << 4) & up_to_way | way as u64;
-        self.first = with_bit(self.first, way, hint == L2Hint::EvictFirst);
-        self.last = with_bit(self.last, way, hint == L2Hint::EvictLast);
+        self.last |= u16::from(hint == L2Hint::EvictLast) << way;
+        self.first = with_bit(self.first, way, hint == L2Hint::EvictFirst) & !self.last;
         if hint == L2Hint::EvictLast && self.last.count_ones() > MAX_LAST {
             self.last &= !self.oldest(self.last, 0).map_or(0, |way| 1 << way);
         }

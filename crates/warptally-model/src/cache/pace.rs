@@ -3,6 +3,7 @@
 use warptally_core::{LINE_BYTES, Space};
 
 use super::Demand;
+use super::l2_set::WAYS;
 use super::simulate::uses_l1;
 use crate::SCHEDULERS;
 use crate::request::Count;
@@ -11,6 +12,9 @@ use crate::request::Count;
 const SM_BOUND: f64 = 2.0;
 /// With more wavefronts than this for each that is needed, warps wait in the queue for shared memory.
 const CONFLICTED: f64 = 1.25;
+
+/// No more lines of a set of L2 are under way, however many are asked for. It is fitted to `testdata/caches`.
+const MAX_IN_FLIGHT: f64 = 1.5;
 
 /// About how many cycles a request waits for DRAM.
 const LATENCY: f64 = 600.0;
@@ -81,6 +85,34 @@ pub fn crowding(&Demand { totals, launch, profile, occupancies, .. }: &Demand) -
     let warps = blocks * launch.warps_per_block() as u64;
     // Rare ones crowd nothing.
     lines / f64::max(scattered, all / 4.0).max(1.0) * (warps * LINE_BYTES) as f64 / f64::from(occupancies[0].l1_bytes)
+}
+
+/// The global loads that a warp has under way together, on average.
+pub struct Bursts {
+    pub requests: f64,
+    lines: f64,
+}
+
+impl Bursts {
+    pub fn of(&Demand { sample, .. }: &Demand) -> Self {
+        let is_load = sample.global_loads();
+        let (mut lines, mut requests, mut bursts) = (0.0, 0.0, 0.0);
+        for event in sample.events.iter().filter(|event| is_load[event.row as usize]) {
+            let share = 1.0 / f64::from(event.spread);
+            (lines, requests) = (lines + 1.0, requests + share);
+            bursts += if event.in_burst == 0 { share } else { 0.0 };
+        }
+        let per_burst = |all: f64| if bursts > 0.0 { all / bursts } else { 1.0 };
+        Self { requests: per_burst(requests), lines: per_burst(lines) }
+    }
+
+    /// How many lines of a set of L2 are under way, if each resident warp waits for a burst.
+    pub fn in_flight_per_set(&self, &Demand { launch, profile, occupancies, .. }: &Demand) -> f64 {
+        let warps = launch.grid.count().min(occupancies[0].wave) * launch.warps_per_block() as u64;
+        let sets = profile.l2_useful_bytes as f64 / (WAYS as u64 * LINE_BYTES) as f64;
+        // Half of them have a copy too.
+        (1.5 * self.lines * warps as f64 / sets).min(MAX_IN_FLIGHT)
+    }
 }
 
 /// The share of the sampled touches that go to local memory.

@@ -4,7 +4,7 @@ use warptally_core::Space;
 
 use super::Demand;
 use super::backlog::dram_pressure;
-use super::pace::{Pace, crowding, local_share, never_fills_sms};
+use super::pace::{Bursts, Pace, crowding, local_share, never_fills_sms};
 use crate::Occupancy;
 
 /// The share of `l2_useful_bytes` for clean lines. That size is calibrated on blocks that keep step, which lose less
@@ -24,6 +24,16 @@ pub enum Placement {
     /// Each block goes where most of what it loads was last loaded, if there is room. The real order is regular but
     /// unknown, so blocks at any distance in the grid may keep meeting.
     Together,
+}
+
+/// Which blocks share the random part of their timing, warp for warp.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum KeepStep {
+    Never,
+    /// Those that wait for the same misses.
+    InConvoys,
+    /// Those that start together, one on each SM.
+    InRounds,
 }
 
 /// What of a global store a later load finds in L1.
@@ -51,8 +61,7 @@ pub struct Scenario {
     pub stagger: f64,
     /// By what share blocks of one request differ in speed. Longer ones differ less, as their waits average out.
     pub scatter: f64,
-    /// Whether blocks that wait for the same misses keep step.
-    pub convoys: bool,
+    pub keep_step: KeepStep,
     /// By how many requests the warps of a block run apart, barriers allowing.
     pub drift: f64,
     /// The largest share of its block's life that a warp spends waiting for its turn. Local traffic and scattered loads
@@ -65,6 +74,8 @@ pub struct Scenario {
     /// Whether a warp's consecutive requests reach the caches together.
     pub bursts: bool,
     pub stores_leave: StoresLeave,
+    /// Whether a store from the far partition takes a line for a copy there, though it fills no sector.
+    pub copies_partial_stores: bool,
     /// Whether the caches heed hints of what to replace and how much to fetch.
     pub obeys_hints: bool,
     /// How many of the youngest lines of a set of L2 are still under way, and so cannot be replaced.
@@ -86,7 +97,7 @@ pub struct Scenario {
 }
 
 impl Scenario {
-    fn expected(demand: &Demand, pace: Pace) -> Self {
+    fn expected(demand: &Demand, pace: Pace, bursts: &Bursts) -> Self {
         let (profile, occupancy) = (demand.profile, demand.occupancies[0]);
         let (stagger, scatter) = match pace {
             Pace::Memory => (0.0, 1.2),
@@ -100,16 +111,17 @@ impl Scenario {
             placement: if never_fills_sms(demand) { Placement::InTurn } else { Placement::Dealt },
             stagger,
             scatter,
-            convoys: true,
+            keep_step: KeepStep::InConvoys,
             drift: 2.0,
             unevenness: UNEVENNESS * local_share(demand),
             waits: false,
             stragglers: 0.0,
             bursts: true,
             stores_leave: StoresLeave::WholeSectors,
+            copies_partial_stores: false,
             obeys_hints: true,
             dram_pressure: dram_pressure(demand),
-            in_flight: 1.5,
+            in_flight: bursts.in_flight_per_set(demand),
             crowding: crowding(demand),
             sets_conflict: true,
             l1_share: 1.0,
@@ -124,13 +136,14 @@ impl Scenario {
     /// One for each outlook, in their order, then the others.
     pub fn all(demand: &Demand) -> Vec<Self> {
         let (&Demand { profile, occupancies, .. }, pace) = (demand, Pace::of(demand));
-        let expected = Self::expected(demand, pace);
+        let bursts = Bursts::of(demand);
+        let expected = Self::expected(demand, pace, &bursts);
         let optimistic = Self {
             outlook: Outlook::Optimistic,
             placement: Placement::Together,
             stagger: 0.0,
             scatter: 0.0,
-            convoys: false,
+            keep_step: KeepStep::InRounds,
             drift: 1.0,
             unevenness: expected.unevenness / UNEVENNESS,
             in_flight: 3.0,
@@ -148,15 +161,16 @@ impl Scenario {
             placement: if expected.placement == Placement::InTurn { Placement::Dealt } else { Placement::InTurn },
             stagger: 1.0,
             scatter: 2.0,
-            convoys: false,
+            keep_step: KeepStep::Never,
             drift: 8.0,
             unevenness: 0.0,
             waits: pace == Pace::Memory,
             stragglers: if pace == Pace::Memory { 0.125 } else { 0.0 },
             bursts: false,
             stores_leave: StoresLeave::Nothing,
+            copies_partial_stores: true,
             obeys_hints: profile.is_well_known(),
-            in_flight: 0.5,
+            in_flight: 0.0,
             dram_pressure: 0.5 * expected.dram_pressure,
             l1_share: 0.6,
             l2_share: 0.84,
@@ -170,10 +184,10 @@ impl Scenario {
         if demand.totals.rows.keys().any(|row| row.op.space == Space::Local) {
             // In `testdata/local`, frames that took a quarter of L1 already lost lines.
             all.push(Self { l1_share: 0.3, ..in_step });
-        } else if expected.crowding > 0.5 {
+        } else if expected.crowding * bursts.requests > 0.5 {
             all.push(Self { drift: 1.0, l2_share: expected.l2_share, ..in_step });
             // A queue that is this long need not be fair, either.
-            all.push(Self { unevenness: UNEVENNESS, ..expected });
+            all.extend((expected.crowding > 0.5).then_some(Self { unevenness: UNEVENNESS, ..expected }));
         }
         all.extend(occupancies[1..].iter().map(|&occupancy| Self { occupancy, ..expected }));
         if !profile.measured {

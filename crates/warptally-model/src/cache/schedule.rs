@@ -7,7 +7,7 @@ use std::ops::Range;
 use super::Demand;
 use super::convoy::leaders;
 use super::sample::Sample;
-use super::scenario::{Placement, Scenario};
+use super::scenario::{KeepStep, Placement, Scenario};
 use super::simulate::uses_l1;
 use super::waits::earliest_ticks;
 use crate::hash::{deal, fraction, mix};
@@ -53,9 +53,13 @@ impl Schedule {
         let (mut first_ends, mut fences) = (Vec::new(), Vec::new());
         let earliest = if scenario.waits { earliest_ticks(sample, scenario.crowding) } else { Vec::new() };
         let max_idle = scenario.unevenness;
-        let leaders = if scenario.convoys { leaders(sample, wave as u64) } else { Vec::new() };
+        let leaders = if scenario.keep_step == KeepStep::InConvoys { leaders(sample, wave as u64) } else { Vec::new() };
         for (number, block) in sample.blocks.iter().enumerate() {
-            let leader = leaders.get(number).map_or(number as u64, |&leader| leader.into());
+            let leader = match scenario.keep_step {
+                KeepStep::Never => number as u64,
+                KeepStep::InConvoys => leaders[number].into(),
+                KeepStep::InRounds => (number / sms) as u64,
+            };
             let mut next = free.peek_mut().expect("a wave has a block");
             let Reverse((start, _, place)) = *next;
             let scatter = (scenario.scatter / f64::from(block.ticks.max(1)).sqrt()).min(MAX_SCATTER);

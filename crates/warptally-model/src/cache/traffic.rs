@@ -16,7 +16,7 @@ use super::scenario::Scenario;
 use super::simulate::{Deviations, Outcome, simulate, uses_l1};
 use crate::count::{SiteRow, Tally};
 use crate::extrapolate::Totals;
-use crate::footprint::{Extent, Side, Sides};
+use crate::footprint::{Extent, Footprints, Side, Sides};
 use crate::gaps::Gap;
 use crate::needed::{Needed, RETURNS};
 use crate::plan::Window;
@@ -64,6 +64,7 @@ pub struct Demand<'a> {
     pub windows: &'a [Window],
     pub gaps: &'a [Gap<'a>],
     pub needed: &'a [Sides<Needed>],
+    pub footprints: &'a Footprints,
     /// The share by which `needed` may be off beyond its own range, if it is extrapolated.
     pub needed_error: f64,
     /// Whether the sample has only the first accesses of each block.
@@ -533,7 +534,9 @@ impl<'a> Account<'a> {
         traffic.total_write = expecting(total, total_write);
         let during = written_back.widened(down + late, up + early);
         traffic.dram_write = expecting(during, total_write - ledger.left_dirty);
-        let drain = over(&|dram| dram.left_dirty).widened(early + down.min(late), late + uploaded);
+        // An earlier launch's line may be written back just after this one's store to it, and not just before.
+        let overtaken = dram.earlier.min(dram.first_written).min(dram.written_back());
+        let drain = over(&|dram| dram.left_dirty).widened(early + overtaken + down.min(late), late + uploaded);
         traffic.drain_write = expecting(drain.within(0.0, total.high), ledger.left_dirty);
     }
 }

@@ -40,6 +40,8 @@ pub struct Survey {
     /// At the two ends of each window's steady part.
     pub marks: Vec<[Mark; 2]>,
     pub swept: Option<Swept>,
+    /// The bytes of the windows' blocks, but for those that were synthesised and then swept.
+    pub footprints: Footprints,
     /// With the counts of its blocks.
     pub sample: Option<(Sample, Tally)>,
     /// Whether the windows' blocks were so long that the cache model has only their first accesses.
@@ -112,6 +114,7 @@ pub fn survey(
         sampled,
         marks: run.marks,
         swept,
+        footprints: run.footprints,
         sample: run.sample,
         is_partly_ordered,
         excess,
