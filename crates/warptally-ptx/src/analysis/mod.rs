@@ -35,7 +35,9 @@ pub use targets::{Pointers, Targets};
 pub use unset::unset_variables;
 pub use uses::{agreeing_lanes, stores_one_value, uses};
 
-use crate::program::{Inst, Op, Program};
+use warptally_core::Kind;
+
+use crate::program::{Inst, Op, Program, Source, StateSpace};
 
 /// Spreads marks from each instruction's sources to its results until nothing changes, in whatever order the
 /// instructions run. `rule` gets the union of the marks of the sources and gives those of the results.
@@ -56,4 +58,14 @@ pub fn propagate(program: &Program, marks: &mut [u64], mut rule: impl FnMut(usiz
             }
         }
     }
+}
+
+/// For each register, whether the lanes of a warp may have different values in it.
+pub fn varying_by_lane(program: &Program) -> Vec<bool> {
+    let by_lane = |source| u64::from(matches!(source, Source::Thread(_) | Source::Lane));
+    let mut varies: Vec<_> = program.registers.iter().map(|register| by_lane(register.source)).collect();
+    propagate(program, &mut varies, |_, inst, sources| {
+        sources | u64::from(inst.access().is_some_and(|it| it.kind == Kind::Atomic || it.space == StateSpace::Local))
+    });
+    varies.into_iter().map(|mark| mark != 0).collect()
 }

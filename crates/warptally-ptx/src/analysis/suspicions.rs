@@ -3,9 +3,9 @@
 use warptally_core::{Cause, Kind, Policy, SiteId, Suspicion, buffer_address};
 
 use super::influence::depending_on;
-use super::{Flow, Targets, propagate};
+use super::{Flow, Targets, propagate, varying_by_lane};
 use crate::asynchronous::Mbarrier;
-use crate::program::{At, Inst, MemoryOp, Op, Program, Source, StateSpace, reachable};
+use crate::program::{At, Collective, Inst, MemoryOp, Op, Program, Source, StateSpace, reachable};
 
 /// Only so many of a kernel's atomics are compared with its loads.
 const MAX_ATOMICS: usize = 256;
@@ -14,6 +14,7 @@ pub fn suspicions(program: &Program, flow: &Flow) -> Vec<Suspicion> {
     let polling = flow.polling_loops.iter().map(|body| (Cause::PollingLoop, body[0], polls(program, body)));
     let found = polling
         .chain(flow.order_dependent.iter().map(|&at| (Cause::AtomicOrder, at, vec![at])))
+        .chain(left_behind(program, flow))
         .chain(mixed_pointers(program).map(|at| (Cause::MixedPointer, at, vec![at])))
         .chain(bypassing_copies(program).filter(|it| it.1).map(|(at, _)| (Cause::PredicatedCopy, at, vec![at])))
         .chain(retried_atomics(program))
@@ -92,10 +93,33 @@ fn retried_atomics(program: &Program) -> impl Iterator<Item = (Cause, At, Vec<At
 /// until a barrier of the block.
 fn recursion(program: &Program) -> Option<(Cause, At, Vec<At>)> {
     let first = *program.recursive_calls.first()?;
+    Some((Cause::Recursion, first, until_barriers(program, program.recursive_calls.iter().copied())))
+}
+
+/// Lanes that poll in vain yield, and the rest of their warp does not wait for them after the loop. That takes a loop
+/// whose lanes see different values, and do not act on them together.
+fn left_behind(program: &Program, flow: &Flow) -> Option<(Cause, At, Vec<At>)> {
+    flow.polling_loops.first()?;
+    let varies = varying_by_lane(program);
+    let parts = |inst: &Inst| {
+        inst.access().is_some_and(MemoryOp::polls) && inst.dst.iter().any(|&result| varies[result as usize])
+    };
+    let gathers = |inst: &Inst| match inst.op {
+        Op::Collective(collective) => !matches!(collective, Collective::Reconverge(_)),
+        op => matches!(op, Op::Barrier(_)),
+    };
+    let has = |body: &[At], wanted: &dyn Fn(&Inst) -> bool| body.iter().any(|&at| wanted(&program.code[at as usize]));
+    let loops = flow.polling_loops.iter().filter(|body| has(body, &parts) && !has(body, &gathers));
+    let heads = Vec::from_iter(loops.map(|body| body[0]));
+    Some((Cause::AtomicOrder, *heads.first()?, until_barriers(program, heads.into_iter())))
+}
+
+/// The code that lanes run from `starts`, before a barrier of the block gathers them.
+fn until_barriers(program: &Program, starts: impl Iterator<Item = At>) -> Vec<At> {
     let gathers = |at: At| matches!(program.code[at as usize], Inst { op: Op::Barrier(_), guard: None, .. });
     let next = |at| program.successors(at).filter(move |_| !gathers(at));
-    let apart = reachable(program.code.len(), program.recursive_calls.iter().copied(), next);
-    Some((Cause::Recursion, first, (0..).zip(apart).filter_map(|(at, is_apart)| is_apart.then_some(at)).collect()))
+    let apart = reachable(program.code.len(), starts, next);
+    (0..).zip(apart).filter_map(|(at, is_apart)| is_apart.then_some(at)).collect()
 }
 
 /// A polling loop with its callees, and its first look if the compiler has put that before it.

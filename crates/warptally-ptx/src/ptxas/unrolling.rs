@@ -3,23 +3,17 @@
 //! It runs the odd iterations first, so such lanes fall out of step. The rules were read from the machine code of ptxas
 //! 13.0 for `sm_90`: the loop is short, counts by a constant, and has no atomic and no branch but its own.
 
-use warptally_core::Kind;
-
 use crate::alu::Func;
-use crate::analysis::{Flow, propagate};
-use crate::program::{At, Inst, Op, Program, Reg, Source, StateSpace};
+use crate::analysis::{Flow, varying_by_lane};
+use crate::program::{At, Inst, Op, Program, Reg, StateSpace};
 
 /// ptxas unrolls a body of 45 instructions, and not one of 85.
 pub const MAX_BODY: usize = 84;
 
 /// The instructions of each such loop that has a global access, its head first.
 pub fn uneven_loops<'f>(program: &Program, flow: &'f Flow) -> impl Iterator<Item = &'f [At]> {
-    let by_lane = |source| u64::from(matches!(source, Source::Thread(_) | Source::Lane));
-    let mut varies: Vec<_> = program.registers.iter().map(|register| by_lane(register.source)).collect();
-    propagate(program, &mut varies, |_, inst, sources| {
-        sources | u64::from(inst.access().is_some_and(|it| it.kind == Kind::Atomic || it.space == StateSpace::Local))
-    });
-    let is_uneven = move |test: &Inst| test.src.iter().any(|&src| varies[src as usize] != 0);
+    let varies = varying_by_lane(program);
+    let is_uneven = move |test: &Inst| test.src.iter().any(|&src| varies[src as usize]);
     flow.short_loops.iter().map(Vec::as_slice).filter(move |body| counting_test(program, body).is_some_and(&is_uneven))
 }
 

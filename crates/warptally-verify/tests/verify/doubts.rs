@@ -167,6 +167,14 @@ fn a_polling_loop_has_no_upper_bound_but_only_inside_it() {
 }
 
 #[test]
+fn lanes_that_retry_a_swap_stay_behind_until_a_barrier() {
+    let retry = "L: atom.global.cas.b32 %r2, [%src], 77, 0; setp.eq.u32 %p0, %r2, 77; @%p0 bra L;";
+    let apart = Trial::of("", &format!("{retry} {STORE}"));
+    apart.with(&[(StoreRequests, 32)]).assert_bound(Cause::AtomicOrder, StoreSectors, 32);
+    Trial::of("", &format!("{retry} bar.sync 0; {STORE}")).with(&[(StoreSectors, 5)]).assert_differs(StoreSectors);
+}
+
+#[test]
 fn a_loop_that_only_uses_what_atomics_return_is_not_polling() {
     let ticket = "atom.global.add.u32 %r2, [%src], 1; and.b32 %r3, %r2, 1;";
     let again = "add.u32 %r0, %r0, 1; setp.lt.u32 %p1, %r0, 2; @%p1 bra L;";
