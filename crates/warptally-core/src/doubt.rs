@@ -60,7 +60,7 @@ impl Cause {
             Self::LoopExits => "lanes may not reconverge after this loop, whose exits never meet",
             Self::LoopEntries => "lanes may not reconverge in this loop, which has several entries",
             Self::UnrolledLoop => "ptxas may unroll this short loop, whose count differs by lane",
-            Self::AtomicOrder => "the lanes or addresses of accesses from here depend on the order of atomics",
+            Self::AtomicOrder => "the lanes or addresses of accesses from here depend on the order of threads",
             Self::MixedPointer => "this pointer may be local or global, and a request counts as only one of them",
             Self::Timer => "a timer or the SM's number steers this access, and the model has fixed values for them",
             Self::RacingLoad => {

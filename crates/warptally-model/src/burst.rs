@@ -16,13 +16,17 @@ pub struct Burst {
 }
 
 impl Burst {
-    /// The place of a request in its burst, which can then have `max_requests`. It starts a new one if that is 0.
+    /// The place of a request in its burst, which may then have up to `max_requests`. At 0 it has started a new one.
     #[inline(always)]
     pub fn join(&mut self, kind: Kind, max_requests: u8, first_line: u64, lines: usize) -> u8 {
         let new = if self.recent.contains(&first_line) { 0 } else { lines };
         let joins = self.kind == Some(kind) && self.place + 1 < max_requests && self.lines + new <= MAX_LINES;
-        (self.place, self.lines) = if joins { (self.place + 1, self.lines + new) } else { (0, lines) };
-        (self.kind, self.recent[usize::from(self.place) % 4]) = (Some(kind), first_line);
+        if joins {
+            (self.place, self.lines) = (self.place + 1, self.lines + new);
+            self.recent[usize::from(self.place) % 4] = first_line;
+        } else {
+            *self = Self { kind: Some(kind), place: 0, lines, recent: [first_line; 4] };
+        }
         self.place
     }
 }

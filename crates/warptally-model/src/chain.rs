@@ -1,5 +1,6 @@
 //! Launches that run one after another over shared memory, each on what the one before left in L2.
 
+use std::fmt;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -63,7 +64,47 @@ pub struct Predecessors {
 pub struct History {
     /// What the last case that has the allocation calls it.
     pub name: String,
-    /// The last case that touched it, and the last that wrote it.
-    pub user: Option<String>,
-    pub writer: Option<String>,
+    /// Who touched it, and who wrote it.
+    pub user: Option<Credit>,
+    pub writer: Option<Credit>,
+}
+
+/// The last case that went through nine tenths of an allocation, or else the first that had a part of it.
+#[derive(Clone, Debug)]
+pub struct Credit {
+    pub case: String,
+    /// Whether later cases had parts of it too.
+    pub is_shared: bool,
+}
+
+impl Credit {
+    /// Takes in a later `case`, which had so many `bytes` of an allocation of this `size`.
+    pub fn note(credit: &mut Option<Self>, case: &str, bytes: u64, size: u64) {
+        match credit {
+            _ if bytes == 0 => {}
+            Some(credit) if bytes < size - size / 10 => credit.is_shared = true,
+            _ => *credit = Some(Self { case: case.into(), is_shared: false }),
+        }
+    }
+}
+
+impl fmt::Display for Credit {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "`{}`{}", self.case, if self.is_shared { " or a later case" } else { "" })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_case_that_has_a_part_of_a_buffer_does_not_take_all_the_credit() {
+        let mut credit = None;
+        let named = [("qkv", 300), ("other", 0), ("q", 100), ("all", 300)].map(|(case, bytes)| {
+            Credit::note(&mut credit, case, bytes, 300);
+            credit.as_ref().unwrap().to_string()
+        });
+        assert_eq!(named, ["`qkv`", "`qkv`", "`qkv` or a later case", "`all`"]);
+    }
 }

@@ -315,7 +315,12 @@ impl<'a> BlockCounter<'a> {
             loads = loads.saturating_add(is_awaited.into());
             self.totals.lines += pattern.lines.len() as u64;
             let (mut first_line, mut spacing) = (access.base / LINE_BYTES, 1);
-            let in_burst = burst.join(access.op.kind, pattern.max_burst, first_line, pattern.lines.len());
+            let in_burst = burst.join(
+                access.op.kind,
+                pattern.max_burst,
+                first_line.wrapping_add(pattern.lines[0].0),
+                pattern.lines.len(),
+            );
             let line_at = |first: u64, distance: u64| first.wrapping_add(distance) & (u64::MAX / LINE_BYTES);
             if let Some(marker) = self.marker.as_mut().filter(|_| pattern.is_needed) {
                 for &(distance, bytes) in &pattern.lines {

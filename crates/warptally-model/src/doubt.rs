@@ -42,6 +42,18 @@ pub struct Doubts {
     pub doubted: BTreeMap<Counter, u64>,
 }
 
+impl Doubts {
+    /// Whether the order and timing of threads can change the count from run to run.
+    pub fn is_timed(&self, counter: Counter) -> bool {
+        use Cause::*;
+        let timed = self
+            .list
+            .iter()
+            .filter(|it| matches!(it.cause, PollingLoop | Timer | RacingLoad | AtomicOrder | RetriedAtomic));
+        timed.filter_map(|doubt| doubt.bounds.get(&counter)).any(|bound| *bound != Bound::default())
+    }
+}
+
 impl Doubt {
     pub fn new(cause: Cause, site: Option<Site>, bounds: impl IntoIterator<Item = (Counter, Bound)>) -> Self {
         Self { cause, site, bounds: bounds.into_iter().collect(), dram_limit: u64::MAX }

@@ -127,6 +127,22 @@ impl Bitmap {
         u128::from(half(0)) | u128::from(half(1)) << 64
     }
 
+    fn has_page(&self, line: u64) -> bool {
+        self.whole.get(line).is_some() || self.words.get(line).is_some() || self.parts.get(line).is_some()
+    }
+
+    /// A bit for each line that has a mark, of the group that starts with `first`.
+    fn marked_lines(&self, first: u64) -> u64 {
+        let those = |is_marked: &dyn Fn(usize) -> bool| {
+            (0..GROUP_LINES).fold(0, |lines, bit| lines | u64::from(is_marked(within_page(first + bit))) << bit)
+        };
+        let whole = self.whole.get(first).map_or(0, |it| it[group_of(first)].load(Relaxed));
+        let words = || self.words.get(first).map_or(0, |it| those(&|index| it[index].load(Relaxed) != 0));
+        let has_part = |part: &[AtomicU64; 2]| part.iter().any(|half| half.load(Relaxed) != 0);
+        let parts = || self.parts.get(first).map_or(0, |it| those(&|index| has_part(&it[index])));
+        if whole == u64::MAX { whole } else { whole | words() | parts() }
+    }
+
     fn contains(&self, byte: u64) -> bool {
         self.line(byte / LINE_BYTES) >> (byte % LINE_BYTES) & 1 == 1
     }
@@ -264,9 +280,20 @@ impl Footprints {
         Some((&self.0.get(buffer)?[side], offset as u64 / LINE_BYTES))
     }
 
-    /// Whether any byte of a line is read or written.
-    pub fn has(&self, line: u64) -> bool {
-        Side::BOTH.into_iter().filter_map(|side| self.locate(side, line)).any(|(bitmap, line)| bitmap.line(line) != 0)
+    /// The groups of a buffer's lines that are read or written, from the line `first` on, which starts one. Each is its
+    /// first line, and a bit for each line.
+    pub fn touched(&self, buffer: usize, first: u64) -> impl Iterator<Item = (u64, u64)> {
+        let Sides { read, written } = &self.0[buffer];
+        let pages = (first - first % PAGE_LINES as u64..read.lines()).step_by(PAGE_LINES);
+        let groups = pages.filter(|&page| read.has_page(page) || written.has_page(page));
+        let groups =
+            groups.flat_map(move |page| (page.max(first)..page + PAGE_LINES as u64).step_by(GROUP_LINES as usize));
+        groups.map(move |first| (first, self.touched_in(buffer, first))).filter(|it| it.1 != 0)
+    }
+
+    /// The same bits for one group.
+    pub fn touched_in(&self, buffer: usize, first: u64) -> u64 {
+        self.0[buffer].read.marked_lines(first) | self.0[buffer].written.marked_lines(first)
     }
 
     pub fn extents(&mut self, fetch_bytes: u32) -> Vec<Sides<Extent>> {

@@ -31,7 +31,7 @@ mod sweep;
 mod synthesis;
 
 pub use cache::L2Contents;
-pub use chain::{EarlierWrites, History, Link, Predecessors};
+pub use chain::{Credit, EarlierWrites, History, Link, Predecessors};
 pub use doubt::{Bound, Doubt, Doubts};
 pub use local::LocalMemory;
 pub use occupancy::{DoesNotFit, Occupancy, SCHEDULERS};

@@ -119,7 +119,11 @@ pub fn predict(
     }
     let Accounts { traffic, earlier, l2_after } = accounts;
 
-    let unsure = |needed: &Needed| Unsure { fewer: needed.fewer as u64, unexplained: needed.unexplained as u64 };
+    let unsure = |needed: &Needed| Unsure {
+        fewer: needed.fewer as u64,
+        more: needed.more as u64,
+        unexplained: needed.unexplained as u64,
+    };
     let unmarked = vec![Default::default(); launch.buffers.len()];
     let seen = survey.marks.last().map_or(&unmarked, |[_, end]| &end.extents);
     let buffers = needed.iter().zip(&traffic).zip(seen).map(|((needed, traffic), seen)| BufferTraffic {

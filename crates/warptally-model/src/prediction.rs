@@ -142,7 +142,8 @@ pub struct BufferTraffic {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Unsure {
     pub fewer: u64,
-    /// Sampled blocks went to new data, but how much of it there is was not seen.
+    pub more: u64,
+    /// The part of `more` for sampled blocks that went to new data, where how much of it there is was not seen.
     pub unexplained: u64,
 }
 

@@ -280,6 +280,20 @@ fn a_chain_keeps_strided_lines_whichever_each_launch_samples() {
     for (read, mib) in read.into_iter().zip([8.0, 0.0, 8.0, 0.0]) {
         assert_mib(read, mib - 0.4..=mib + 0.4);
     }
+    // Most blocks of this one are synthesised.
+    let long = quarter(0, 512);
+    assert!(long.predict().coverage.is_extrapolated());
+    assert_mib(read_in_chain([&long, &quarter(0, 1)])[1], 0.0..=0.4);
+}
+
+#[test]
+fn a_chain_keeps_a_column_past_a_launch_that_samples_few_lines() {
+    let sizes = [512 * MIB, MIB];
+    let column = Kernel::new((2048, 1), &sizes, |warp| warp.load(0, warp.global * 256));
+    let other = Kernel::new((1024, 1), &sizes, |warp| (0..256).for_each(|_| warp.load(1, warp.global)));
+    let read = read_in_chain([&column, &other, &column]);
+    assert_eq!(read[0], 2 * MIB);
+    assert_mib(read[2], 0.0..=0.1);
 }
 
 #[test]

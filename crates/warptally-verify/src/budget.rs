@@ -43,7 +43,7 @@ pub fn check(budget: &Budget, prediction: &Prediction) -> Check {
     let allowed = limit + allowance(*quantity, prediction);
     let shown = |value: f64| if value.fract() == 0.0 { units::count(value as u64) } else { format!("{value:.2}") };
     let least = value - unsure_bytes(*quantity, prediction, |it| it.fewer);
-    let most = value + unsure_bytes(*quantity, prediction, |it| it.unexplained);
+    let most = value + unsure_bytes(*quantity, prediction, |it| it.more);
     // A range that wide is no allowance.
     let ((least, most), bound) = late_trips(*quantity, prediction).map_or(((least, most), allowed), |it| (it, *limit));
     if least <= bound && most > bound {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use warptally_cases::{Entry, Suite};
 use warptally_core::{Buffer, Case, CheckId, Fill, Launch, Placement, Results};
-use warptally_model::{History, Link, Options, Predecessors, Profile};
+use warptally_model::{Credit, History, Link, Options, Predecessors, Profile};
 use warptally_ptx::{Inputs, Kernel, Nondeterminism, Purpose};
 
 use crate::cpu::{self, Depth, Modelled, Request};
@@ -206,14 +206,10 @@ fn histories(previous: &Modelled, allocations: &[Buffer]) -> Vec<History> {
     histories.extend(new.map(|buffer| History { name: buffer.name.clone(), user: None, writer: None }));
     let buffers = previous.case.launch.buffers.iter().zip(&previous.prediction.buffers);
     for ((buffer, traffic), allocation) in buffers.zip(previous.own_allocations()) {
-        let (history, case) = (&mut histories[allocation], Some(previous.case.name.clone()));
+        let (history, case, size) = (&mut histories[allocation], &previous.case.name, buffer.bytes());
         history.name = buffer.name.clone();
-        if traffic.needed_read_bytes + traffic.needed_write_bytes > 0 {
-            history.user = case.clone();
-        }
-        if traffic.needed_write_bytes > 0 {
-            history.writer = case;
-        }
+        Credit::note(&mut history.user, case, traffic.needed_read_bytes.max(traffic.needed_write_bytes), size);
+        Credit::note(&mut history.writer, case, traffic.needed_write_bytes, size);
     }
     histories
 }

@@ -98,6 +98,9 @@ pub struct ResourceReport {
 pub struct CounterReport {
     #[serde(flatten)]
     pub model: Option<Estimate>,
+    /// Whether the timing of threads decides it, whatever its range says.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub timed: bool,
     /// From a GPU in this run.
     pub measured: Option<u64>,
     /// From a GPU in an earlier run.
@@ -289,7 +292,8 @@ impl CaseReport {
         let (taken, blocks_per_sm) = (prediction.resources, prediction.occupancy.blocks_per_sm);
         self.resources = prediction.is_machine_code.then_some(ResourceReport { taken, blocks_per_sm });
         for (counter, &estimate) in &prediction.counters {
-            self.counter(counter.name()).model = Some(estimate);
+            let report = self.counter(counter.name());
+            (report.model, report.timed) = (Some(estimate), prediction.doubts.is_timed(*counter));
         }
         let buffers = launch.buffers.iter().zip(&prediction.buffers).map(|(buffer, traffic)| BufferReport {
             name: buffer.name.clone(),

@@ -105,7 +105,9 @@ fn counters(case: &CaseReport) -> Table {
         Some(vec![
             metric.clone().into(),
             units::count(expected).into(),
-            if low == high {
+            if counter.timed {
+                "depends on timing".into()
+            } else if low == high {
                 "exact".into()
             } else {
                 format!("{} to {}", units::count(low), units::count(high)).into()

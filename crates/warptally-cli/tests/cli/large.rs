@@ -69,6 +69,14 @@ fn late_blocks_that_read_new_data_break_the_budget() {
 }
 
 #[test]
+fn a_budget_just_above_an_unsure_footprint_is_not_passed() {
+    let sandbox = with_lines("two_phases/half", "budget = { dram_read_bytes = \"1 << 20\" }");
+    let [_, expected, _] = range(&predict(&sandbox, "two_phases"), DRAM_READ);
+    sandbox.edit("cases.toml", "1 << 20", &(expected + 1024).to_string());
+    sandbox.run("verify --cases cases.toml two_phases").expect(0, "as it is extrapolated, and its budget is");
+}
+
+#[test]
 fn an_inner_block_that_leaves_its_buffer_is_found_by_the_proof() {
     let sandbox = with_lines("rotate/inside", "");
     sandbox.run("verify --cases cases.toml rotate -v").expect(0, "of 524,288 blocks, and proven for the rest");

@@ -38,7 +38,10 @@ pub(super) fn section(explanation: &Explanation) -> Option<Section> {
         prediction.earlier.iter().filter(|it| it.written_back > 0).zip(evidence.predecessors.into_iter().cycle())
     {
         let history = &before.histories[writes.allocation];
-        let writer = format!("stored by {}", history.writer.as_ref().unwrap_or(&before.case));
+        let writer = format!(
+            "stored by {}",
+            history.writer.as_ref().map_or(before.case.clone(), |it| it.to_string().replace('`', ""))
+        );
         let written = change(writes.written_back as i64);
         table.push(Tone::Faint, [history.name.clone(), id::EARLIER_WRITES.into(), String::new(), written, writer]);
         in_buffers[1] += writes.written_back;

@@ -31,7 +31,9 @@ pub(super) fn section(explanation: &Explanation) -> Option<Section> {
             continue;
         }
         let show = |value: f64| Unit::of_metric(name).show(value);
+        let is_timed = evidence.prediction.zip(counter).is_some_and(|(it, counter)| it.doubts.is_timed(counter));
         let range = |estimate: warptally_model::Estimate| match estimate.low == estimate.high {
+            _ if is_timed => "depends on timing".into(),
             true => "exact".into(),
             false => format!("{} to {}", show(estimate.low as f64), show(estimate.high as f64)),
         };

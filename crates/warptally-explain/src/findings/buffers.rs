@@ -4,7 +4,7 @@
 //! fault when it is a real part both of the buffer's traffic and of the kernel's: edges, tails and halos are not.
 
 use warptally_core::{CacheState, FetchHint, Kind, SECTOR_BYTES, Space};
-use warptally_model::{Ailment, BufferTraffic, History, Prediction, SiteTraffic};
+use warptally_model::{Ailment, BufferTraffic, Credit, History, Prediction, SiteTraffic};
 
 use super::access::{Accesses, is_atomic, plural, worst_clause};
 use super::advice::Draft;
@@ -395,7 +395,7 @@ impl<'a> Buffer<'a, '_> {
 
     fn resident(&self) -> Option<Finding> {
         let resident = self.traffic.ledger.resident;
-        let left = self.history.and_then(|history| history.user.as_ref()).map(|case| format!("left by `{case}`"));
+        let left = self.history.and_then(|history| history.user.as_ref()).map(|case| format!("left by {case}"));
         let cause = match self.evidence.launch.map(|launch| launch.cache) {
             _ if let Some(left) = &left => left,
             Some(CacheState::Warm) => "left by the launch before",
@@ -417,8 +417,8 @@ impl<'a> Buffer<'a, '_> {
         let writer = self.history.and_then(|history| history.writer.as_ref());
         (earlier > 0).then(|| {
             let text = format!(
-                "{} left {} of `{}` unwritten in L2, and it is written back on this kernel's account.",
-                writer.map_or("An upload or the launch before".into(), |case| format!("`{case}`")),
+                "{} left {} of `{}` unwritten in L2, and it is written back on this kernel's account, during it or in its drain.",
+                writer.map_or("An upload or the launch before".into(), Credit::to_string),
                 bytes(earlier),
                 self.name,
             );

@@ -27,9 +27,9 @@ pub(super) fn findings(evidence: &Evidence) -> Vec<Finding> {
 fn earlier_writes(before: &Predecessors, writes: &EarlierWrites) -> Finding {
     let history = &before.histories[writes.allocation];
     let text = format!(
-        "{} of what `{}` stored in `{}` is written back on this kernel's account.",
+        "{} of what {} stored in `{}` is written back on this kernel's account.",
         bytes(writes.written_back),
-        history.writer.as_ref().unwrap_or(&before.case),
+        history.writer.as_ref().map_or(format!("`{}`", before.case), ToString::to_string),
         history.name,
     );
     Finding::new(id::EARLIER_WRITES, Verdict::Expected, text)

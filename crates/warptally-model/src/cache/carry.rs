@@ -3,6 +3,9 @@
 //! Two launches sample different lines. So a held line stands for the lines in use around it, and the next launch takes
 //! those of them that it samples.
 
+use std::collections::BTreeMap;
+use std::ops::Range;
+
 use rustc_hash::FxHashMap;
 use warptally_core::{L2Hint, LINE_BYTES, SECTOR_BYTES, buffer_address, locate};
 
@@ -14,8 +17,6 @@ use crate::footprint::GROUP_LINES;
 
 /// Lines from here on are in no allocation. Each launch of a chain has so many of its own.
 const PRIVATE_LINES: u64 = 1 << 46;
-/// A held line stands for lines in no more of the sampler's groups than this.
-const REACH: u64 = 128;
 
 #[derive(Debug, Default)]
 pub struct L2Contents {
@@ -29,13 +30,13 @@ pub struct L2Contents {
 #[derive(Clone, Debug, Default)]
 pub struct Lines {
     held: Vec<Held>,
-    /// By allocation: the bytes of lines that stood in for blocks past the sample, and whose place is a guess.
+    /// By allocation: the bytes whose place is a guess, as the blocks that touched them did not run.
     guessed: Vec<f64>,
 }
 
 #[derive(Clone, Copy, Debug)]
 struct Held {
-    /// Among the chain's addresses, a multiple of [`GROUP_LINES`], and a bit for each held line from there.
+    /// A [`Piece`].
     first: u64,
     lines: u64,
     valid: u8,
@@ -44,13 +45,12 @@ struct Held {
     hint: L2Hint,
 }
 
-/// How a line came to be in L2 at a launch's end.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Origin {
-    Touched,
-    Inherited,
-    /// Local memory, and the lines of blocks that did not run.
-    Unknown,
+/// Some lines among the chain's addresses: a multiple of [`GROUP_LINES`], and a bit for each line from there.
+type Piece = (u64, u64);
+
+fn within((first, lines): Piece, range: Range<u64>) -> Piece {
+    let below = |line: u64| u64::MAX.unbounded_shr((first + GROUP_LINES).saturating_sub(line).min(GROUP_LINES) as u32);
+    (first, lines & below(range.end) & !below(range.start))
 }
 
 fn first_line(index: usize) -> u64 {
@@ -99,8 +99,8 @@ pub struct Carrier<'a> {
     shift: u32,
     /// For each line of the simulated L2, its group among the chain's addresses.
     groups: Vec<u64>,
-    /// The lines that L2 held at the start, as in [`Held`].
-    inherited: FxHashMap<u64, u64>,
+    /// The lines that L2 held at the start, as [`Piece`]s.
+    inherited: BTreeMap<u64, u64>,
 }
 
 impl<'a> Carrier<'a> {
@@ -113,7 +113,7 @@ impl<'a> Carrier<'a> {
             buffer.map_or(line + PRIVATE_LINES * (link.position as u64 + 1), moved) >> shift
         };
         let groups = demand.sample.lines.values.iter().map(in_chain).collect();
-        Self { demand, link, shift, groups, inherited: FxHashMap::default() }
+        Self { demand, link, shift, groups, inherited: BTreeMap::new() }
     }
 
     /// Those of the sample's lines come first.
@@ -130,9 +130,7 @@ impl<'a> Carrier<'a> {
         for &Held { first, lines, valid, dirty, is_copy, hint } in &lines.held {
             *self.inherited.entry(first).or_default() |= lines;
             let row = first_row + allocation_of(first).unwrap_or(self.link.allocation_count);
-            let (own, sampler) = (self.in_launch(first).unwrap_or(first), self.demand.sample.sampler);
-            for bit in (0..GROUP_LINES).filter(|bit| lines >> bit & 1 == 1 && sampler.takes(own + bit)) {
-                let group = (first + bit) >> self.shift;
+            for group in Vec::from_iter(self.sampled((first, lines))) {
                 let line = *numbers.entry(group).or_insert_with(|| {
                     l2.add_line(group);
                     self.groups.push(group);
@@ -144,37 +142,53 @@ impl<'a> Carrier<'a> {
         lines.bytes(self.link.allocation_count)
     }
 
-    /// A line of the chain's addresses among the launch's, if it is in one of its buffers.
-    fn in_launch(&self, line: u64) -> Option<u64> {
+    /// The launch's buffer that has a line of the chain's addresses, and the line's number in it.
+    fn in_buffer(&self, line: u64) -> Option<(usize, u64)> {
         let allocation = allocation_of(line)?;
-        let buffer = self.link.allocations.iter().position(|&it| it == allocation)?;
-        Some(line - first_line(allocation) + first_line(buffer))
+        Some((self.link.allocations.iter().position(|&it| it == allocation)?, line - first_line(allocation)))
     }
 
-    /// The lines that a group's sampled one stands for: those of the same [`Origin`], from that group up to the next that
-    /// has a sample of it. Where data is strided, many groups have none.
-    fn like(&self, group: u64) -> impl Iterator<Item = u64> {
-        let (start, sampler) = (group << self.shift, self.demand.sample.sampler);
-        let (own, weight) = (self.in_launch(start), sampler.weight());
-        let origin = move |distance: u64| {
-            let line = start + distance;
-            let inherited = || self.inherited.get(&(line - line % GROUP_LINES)).copied().unwrap_or(0);
-            match own.is_some_and(|own| self.demand.footprints.has(own + distance)) {
-                true => Origin::Touched,
-                false if inherited() >> (line % GROUP_LINES) & 1 == 1 => Origin::Inherited,
-                false => Origin::Unknown,
+    /// The first line from this one on that the launch samples.
+    fn next_taken(&self, line: u64) -> u64 {
+        let own = self.in_buffer(line).map_or(line, |(buffer, line)| first_line(buffer) + line);
+        self.demand.sample.sampler.next_taken(own) - own + line
+    }
+
+    /// The groups whose sampled line is among these.
+    fn sampled(&self, (first, lines): Piece) -> impl Iterator<Item = u64> {
+        let next = move |line: u64| Some(self.next_taken(line)).filter(|&line| line < first + GROUP_LINES);
+        let taken = std::iter::successors(next(first + u64::from(lines.trailing_zeros())), move |&line| next(line + 1));
+        taken.filter(move |line| lines >> (line - first) & 1 == 1).map(|line| line >> self.shift)
+    }
+
+    /// The lines that a group's sampled one stands for. If the launch touched it, they are those that it touched from that
+    /// group up to the next that has such a sample: where data is strided, many groups have none. Likewise if it only
+    /// inherited the line.
+    fn like(&self, group: u64) -> Option<Vec<Piece>> {
+        let (start, footprints) = (group << self.shift, self.demand.footprints);
+        let (first, taken) = (start - start % GROUP_LINES, self.next_taken(start));
+        let touched = |first| self.in_buffer(first).map_or(0, |(buffer, line)| footprints.touched_in(buffer, line));
+        let has_taken =
+            |lines_of: &dyn Fn(u64) -> u64| lines_of(taken - taken % GROUP_LINES) >> (taken % GROUP_LINES) & 1 == 1;
+        let pieces: &mut dyn Iterator<Item = Piece> = if has_taken(&touched) {
+            let (buffer, line) = self.in_buffer(first)?;
+            &mut footprints.touched(buffer, line).map(move |(own, lines)| (own - line + first, lines))
+        } else if has_taken(&|first| self.inherited.get(&first).copied().unwrap_or(0)) {
+            let pieces = self.inherited.range(first..).take_while(|it| allocation_of(*it.0) == allocation_of(first));
+            &mut pieces.map(|(&first, &lines)| (first, lines & !touched(first)))
+        } else {
+            return None;
+        };
+        let mut like = Vec::new();
+        for piece in pieces.map(|piece| within(piece, start..u64::MAX)) {
+            let next = self.sampled(piece).find(|&other| other != group).map(|group| group << self.shift);
+            like.push(piece);
+            if let Some(end) = next {
+                like.iter_mut().for_each(|piece| *piece = within(*piece, start..end));
+                break;
             }
-        };
-        let sampled = |groups: u64| {
-            let first = own.unwrap_or(start);
-            origin(sampler.next_taken(first + groups * weight) - first)
-        };
-        let kind = sampled(0);
-        let groups = match kind == Origin::Unknown || weight == 1 {
-            true => 1,
-            false => (1..REACH).find(|&groups| sampled(groups) == kind).unwrap_or(REACH),
-        };
-        (0..groups * weight).filter(move |&distance| origin(distance) == kind).map(move |distance| start + distance)
+        }
+        Some(like)
     }
 
     /// What `l2` holds at the launch's end. Its further lines stood in for those of `stand_ins`' buffers, in order.
@@ -196,17 +210,17 @@ impl<'a> Carrier<'a> {
         let mut lines = Lines { held: Vec::new(), guessed: vec![0.0; self.link.allocation_count] };
         for Resident { line, valid, dirty, is_copy, hint } in l2.residents() {
             let group = self.groups[line as usize];
-            if let Some(allocation) = allocation_of(group << shift).filter(|_| line as usize >= known && !is_copy) {
+            let (start, end) = (group << shift, (group + 1) << shift);
+            let first = start - start % GROUP_LINES;
+            let known_like = self.like(group);
+            let is_guess = line as usize >= known || known_like.is_none();
+            if let Some(allocation) = allocation_of(start).filter(|_| is_guess && !is_copy) {
                 lines.guessed[allocation] += (LINE_BYTES << shift) as f64;
             }
-            let from = lines.held.len();
-            for line in self.like(group) {
-                let (first, bit) = (line - line % GROUP_LINES, 1 << (line % GROUP_LINES));
-                match lines.held[from..].last_mut().filter(|held| held.first == first) {
-                    Some(held) => held.lines |= bit,
-                    None => lines.held.push(Held { first, lines: bit, valid, dirty, is_copy, hint }),
-                }
-            }
+            let whole_group =
+                (first..end).step_by(GROUP_LINES as usize).map(|first| within((first, u64::MAX), start..end));
+            let like = known_like.unwrap_or_else(|| whole_group.collect()).into_iter().filter(|piece| piece.1 != 0);
+            lines.held.extend(like.map(|(first, lines)| Held { first, lines, valid, dirty, is_copy, hint }));
         }
         lines
     }

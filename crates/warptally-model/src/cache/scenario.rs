@@ -55,6 +55,8 @@ pub enum Outlook {
 #[derive(Clone, Copy, Debug)]
 pub struct Scenario {
     pub outlook: Outlook,
+    /// Whether it is the one of its outlook whose L2 the next launch of a chain gets.
+    pub is_handed_on: bool,
     pub occupancy: Occupancy,
     pub placement: Placement,
     /// Over how much of a block's life the starts of an SM's blocks are spread, once the first wave has gone.
@@ -107,6 +109,7 @@ impl Scenario {
         };
         Self {
             outlook: Outlook::Expected,
+            is_handed_on: false,
             occupancy,
             placement: if never_fills_sms(demand) { Placement::InTurn } else { Placement::Dealt },
             stagger,
@@ -178,7 +181,7 @@ impl Scenario {
             partial_lines: 1.6,
             ..expected
         };
-        let mut all = vec![expected, optimistic, pessimistic];
+        let mut all = Vec::from([expected, optimistic, pessimistic].map(|it| Self { is_handed_on: true, ..it }));
         // Warps that all take their turn push each other's lines out, where a quick one would still find its own.
         let in_step = Self { stagger: 0.0, scatter: 0.0, stragglers: 0.0, waits: false, ..pessimistic };
         if demand.totals.rows.keys().any(|row| row.op.space == Space::Local) {

@@ -113,7 +113,9 @@ fn with_ways<const WAYS: usize>(
         }
         Outcome { counts, deviations: deviations.clone(), carried: gpu.l2.counts[rows..].to_vec(), held: held.clone() }
     };
-    let left = carrier.filter(|_| link.is_some_and(|link| link.is_followed)).map(|it| it.save(&gpu.l2, &stand_ins));
+    let left = carrier
+        .filter(|_| scenario.is_handed_on && link.is_some_and(|link| link.is_followed))
+        .map(|it| it.save(&gpu.l2, &stand_ins));
     (variants.into_iter().map(outcome).collect(), left)
 }
 

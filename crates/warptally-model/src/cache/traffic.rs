@@ -143,7 +143,7 @@ pub fn traffic(demand: &Demand) -> Accounts {
         }
         accounts.push(others);
     }
-    let left = Vec::from_iter(left.into_iter().flatten().take(3)).try_into().ok();
+    let left = Vec::from_iter(left.into_iter().flatten()).try_into().ok();
     let uploaded = accounts.iter().map(|account| account.uploaded().high);
     let l2_after = demand.link.zip(left).map(|(link, lines)| L2Contents::new(demand, link, lines, uploaded));
     Accounts { traffic: accounts.iter().map(Account::traffic).collect(), earlier, l2_after }

@@ -40,7 +40,7 @@ pub struct Survey {
     /// At the two ends of each window's steady part.
     pub marks: Vec<[Mark; 2]>,
     pub swept: Option<Swept>,
-    /// The bytes of the windows' blocks, but for those that were synthesised and then swept.
+    /// The bytes of the windows' blocks, unless sweeping spared marking them.
     pub footprints: Footprints,
     /// With the counts of its blocks.
     pub sample: Option<(Sample, Tally)>,
@@ -212,12 +212,15 @@ impl<'a> Run<'a> {
             // Marking the bytes of long blocks costs more than all else, and is not needed if they can be swept.
             let sampled = self.sampled_blocks(&plan.strata, None)?;
             let swept = self.sweep(plan, &sampled);
-            self.is_swept = swept.is_some();
-            self.templates = self.affine.as_ref().zip(swept.as_ref()).and_then(|(affine, (_, inner))| {
-                let share = self.synthesised_share;
-                let size = (first.end - plan.head, (inner.lines as f64 * share) as u64);
-                Templates::new(affine, share, size, self.counting_only())
-            });
+            // The next launch of a chain must know which lines these were, though.
+            let is_followed = self.options.link.as_ref().is_some_and(|link| link.is_followed);
+            self.is_swept = swept.is_some() && (!is_followed || self.pilot.1.is_partly_ordered());
+            self.templates =
+                self.affine.as_ref().filter(|_| self.is_swept).zip(swept.as_ref()).and_then(|(affine, (_, inner))| {
+                    let share = self.synthesised_share;
+                    let size = (first.end - plan.head, (inner.lines as f64 * share) as u64);
+                    Templates::new(affine, share, size, self.counting_only())
+                });
             self.take_in(first, plan.head)?;
             return Ok((sampled, swept));
         }

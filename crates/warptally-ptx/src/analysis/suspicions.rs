@@ -1,11 +1,13 @@
 //! Where even the machine code does not settle a count, as it depends on timing or on how hardware counts.
 
+use std::collections::BTreeSet;
+
 use warptally_core::{Cause, Kind, Policy, SiteId, Suspicion, buffer_address};
 
 use super::influence::depending_on;
 use super::{Flow, Targets, propagate, varying_by_lane};
 use crate::asynchronous::Mbarrier;
-use crate::program::{At, Collective, Inst, MemoryOp, Op, Program, Source, StateSpace, reachable};
+use crate::program::{At, Inst, MemoryOp, Op, Program, Reg, Source, StateSpace, reachable};
 
 /// Only so many of a kernel's atomics are compared with its loads.
 const MAX_ATOMICS: usize = 256;
@@ -93,7 +95,7 @@ fn retried_atomics(program: &Program) -> impl Iterator<Item = (Cause, At, Vec<At
 /// until a barrier of the block.
 fn recursion(program: &Program) -> Option<(Cause, At, Vec<At>)> {
     let first = *program.recursive_calls.first()?;
-    Some((Cause::Recursion, first, until_barriers(program, program.recursive_calls.iter().copied())))
+    Some((Cause::Recursion, first, until(program, program.recursive_calls.iter().copied(), is_barrier)))
 }
 
 /// Lanes that poll in vain yield, and the rest of their warp does not wait for them after the loop. That takes a loop
@@ -104,20 +106,26 @@ fn left_behind(program: &Program, flow: &Flow) -> Option<(Cause, At, Vec<At>)> {
     let parts = |inst: &Inst| {
         inst.access().is_some_and(MemoryOp::polls) && inst.dst.iter().any(|&result| varies[result as usize])
     };
-    let gathers = |inst: &Inst| match inst.op {
-        Op::Collective(collective) => !matches!(collective, Collective::Reconverge(_)),
-        op => matches!(op, Op::Barrier(_)),
+    let is_whole_warp =
+        |mask: Reg| matches!(program.registers[mask as usize].source, Source::Constant(it) if it as u32 == u32::MAX);
+    let gathers = |inst: &Inst| {
+        is_barrier(inst) || matches!(inst.op, Op::Collective(_)) && inst.guard.is_none() && is_whole_warp(inst.src[0])
     };
     let has = |body: &[At], wanted: &dyn Fn(&Inst) -> bool| body.iter().any(|&at| wanted(&program.code[at as usize]));
     let loops = flow.polling_loops.iter().filter(|body| has(body, &parts) && !has(body, &gathers));
     let heads = Vec::from_iter(loops.map(|body| body[0]));
-    Some((Cause::AtomicOrder, *heads.first()?, until_barriers(program, heads.into_iter())))
+    let (first, polling) = (*heads.first()?, BTreeSet::from_iter(flow.polling_loops.iter().flatten()));
+    let after = until(program, heads.into_iter(), gathers).into_iter().filter(|at| !polling.contains(at));
+    Some((Cause::AtomicOrder, first, after.collect()))
 }
 
-/// The code that lanes run from `starts`, before a barrier of the block gathers them.
-fn until_barriers(program: &Program, starts: impl Iterator<Item = At>) -> Vec<At> {
-    let gathers = |at: At| matches!(program.code[at as usize], Inst { op: Op::Barrier(_), guard: None, .. });
-    let next = |at| program.successors(at).filter(move |_| !gathers(at));
+fn is_barrier(inst: &Inst) -> bool {
+    matches!(inst, Inst { op: Op::Barrier(_), guard: None, .. })
+}
+
+/// The code that lanes run from `starts`, before an instruction `gathers` them.
+fn until(program: &Program, starts: impl Iterator<Item = At>, gathers: impl Fn(&Inst) -> bool + Copy) -> Vec<At> {
+    let next = |at: At| program.successors(at).filter(move |_| !gathers(&program.code[at as usize]));
     let apart = reachable(program.code.len(), starts, next);
     (0..).zip(apart).filter_map(|(at, is_apart)| is_apart.then_some(at)).collect()
 }

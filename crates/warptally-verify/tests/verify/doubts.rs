@@ -151,7 +151,7 @@ fn fewer_reads_leave_at_most_as_many_more_writes_for_the_drain() {
 
 #[test]
 fn a_polling_loop_has_no_upper_bound_but_only_inside_it() {
-    let poll = "L: ld.volatile.global.u32 %r2, [%dst+128]; setp.eq.u32 %p0, %r2, 77; @%p0 bra L;";
+    let poll = "L: ld.volatile.global.u32 %r2, [%dst+128]; setp.eq.u32 %p0, %r2, 77; @%p0 bra L; bar.warp.sync -1;";
     let outer = format!("O: {STORE} {poll} add.u32 %r0, %r0, 1; setp.lt.u32 %p1, %r0, 2; @%p1 bra O;");
     let polled = Trial::of("", &format!("ld.global.u32 %r1, [%src]; {outer}"));
     let busy = polled.with(&[(LoadRequests, 1 + (1 << 30)), (LoadSectors, 4 + (4 << 30))]);
@@ -171,7 +171,9 @@ fn lanes_that_retry_a_swap_stay_behind_until_a_barrier() {
     let retry = "L: atom.global.cas.b32 %r2, [%src], 77, 0; setp.eq.u32 %p0, %r2, 77; @%p0 bra L;";
     let apart = Trial::of("", &format!("{retry} {STORE}"));
     apart.with(&[(StoreRequests, 32)]).assert_bound(Cause::AtomicOrder, StoreSectors, 32);
-    Trial::of("", &format!("{retry} bar.sync 0; {STORE}")).with(&[(StoreSectors, 5)]).assert_differs(StoreSectors);
+    for barrier in ["bar.sync 0;", "bar.warp.sync -1;"] {
+        Trial::of("", &format!("{retry} {barrier} {STORE}")).with(&[(StoreSectors, 5)]).assert_differs(StoreSectors);
+    }
 }
 
 #[test]
