@@ -140,3 +140,16 @@ template <int AHEAD, bool PAST_L1> static __device__ __forceinline__ void ring(c
 K ring_in_order(const uint4* a, u32* out) { ring<3, true>(a, out); }
 K ring_overrun(const uint4* a, u32* out) { ring<4, true>(a, out); }
 K ring_overrun_in_l1(const uint4* a, u32* out) { ring<4, false>(a, out); }
+
+// Each thread raises eight maxima. The lanes whose swap fails go round again, and the others do not wait for them.
+template <bool GATHERS> static __device__ __forceinline__ void maxima(const u32* a, u32* largest) {
+#pragma unroll
+  for (u32 step = 0; step < 8; step++) {
+    u32 i = (blockIdx.x * 8 + step) * blockDim.x + threadIdx.x, value = a[i], *to = largest + i / 512 * 32 + i % 32;
+    for (u32 seen = *to, old; (old = atomicCAS(to, seen, max(seen, value))) != seen;) seen = old;
+    if (GATHERS) __syncwarp();
+  }
+}
+
+K retried_maxima(const u32* a, u32* largest) { maxima<false>(a, largest); }
+K gathered_maxima(const u32* a, u32* largest) { maxima<true>(a, largest); }

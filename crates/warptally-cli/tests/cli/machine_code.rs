@@ -1,5 +1,7 @@
 //! The commands with NVIDIA's real tools, and without them.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value;
 use warptally_build::{MachineCode, NoMachineCode};
 
@@ -111,9 +113,9 @@ fn doubts_used(sandbox: &Sandbox, line: &str) -> Vec<String> {
     let mut used = Vec::new();
     for case in report["cases"].as_array().unwrap() {
         let doubts = case["counters"].as_object().unwrap().values().filter_map(|it| it["doubts"].as_array()).flatten();
-        used.extend(doubts.map(|it| format!("{}: {}", case["name"].as_str().unwrap(), it["cause"].as_str().unwrap())));
+        let causes = BTreeSet::from_iter(doubts.map(|it| it["cause"].as_str().unwrap()));
+        used.extend(causes.into_iter().map(|cause| format!("{}: {cause}", case["name"].as_str().unwrap())));
     }
-    used.dedup();
     used
 }
 
@@ -130,6 +132,9 @@ fn on_an_h100_only_timing_recursion_and_mixed_pointers_leave_a_doubt() {
             "compaction: atomic-order",
             "flagged_lock: polling-loop",
             "ring_overrun: overwritten-copy",
+            "retried_maxima: atomic-order",
+            "retried_maxima: polling-loop",
+            "gathered_maxima: polling-loop",
             "recursion: recursion",
             "generic_addresses: mixed-pointer",
             "spin_waits: polling-loop",

@@ -107,6 +107,8 @@ fn from_ptx_an_h100_needs_the_doubts_and_keeps_within_them() {
             "ring_in_order: ",
             "ring_overrun: overwritten-copy",
             "ring_overrun_in_l1: ",
+            "retried_maxima: atomic-order, polling-loop",
+            "gathered_maxima: polling-loop",
         ]
     );
 }

@@ -251,6 +251,8 @@ fn only_local_memory_or_a_polling_loop_covers_a_tenfold_count() {
         "few_spills: [DramReadBytes, DrainReadBytes]",
         "chained_blocks: [LoadSectors]",
         "flagged_lock: [LoadSectors, StoreSectors, AtomicSectors]",
+        "retried_maxima: [AtomicSectors]",
+        "gathered_maxima: [AtomicSectors]",
         "recursion: [LocalLoadRequests, LocalStoreRequests, LocalLoadSectors, LocalStoreSectors, L2ReadSectors]",
         "spin_waits: [SharedLoadWavefronts, SharedAtomicWavefronts]",
     ];
