@@ -77,7 +77,20 @@ pub struct Credit {
     pub is_shared: bool,
 }
 
+impl Predecessors {
+    /// Who wrote an allocation. If none is known to have, it is the case just before.
+    pub fn writer(&self, allocation: usize) -> Credit {
+        let just_before = || Credit { case: self.case.clone(), is_shared: false };
+        self.histories[allocation].writer.clone().unwrap_or_else(just_before)
+    }
+}
+
 impl Credit {
+    /// What follows the case's name.
+    pub fn others(&self) -> &'static str {
+        if self.is_shared { " or a later case" } else { "" }
+    }
+
     /// Takes in a later `case`, which had so many `bytes` of an allocation of this `size`.
     pub fn note(credit: &mut Option<Self>, case: &str, bytes: u64, size: u64) {
         match credit {
@@ -90,7 +103,7 @@ impl Credit {
 
 impl fmt::Display for Credit {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "`{}`{}", self.case, if self.is_shared { " or a later case" } else { "" })
+        write!(f, "`{}`{}", self.case, self.others())
     }
 }
 

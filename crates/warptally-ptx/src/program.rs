@@ -399,6 +399,11 @@ impl Inst {
         matches!(self.op, Op::Nothing | Op::Compute(_) | Op::Test(_) | Op::Logic(_) | Op::Select)
     }
 
+    /// Whether it is a barrier of the block that no lane can skip, and so brings lanes together again.
+    pub fn gathers_block(&self) -> bool {
+        matches!(self.op, Op::Barrier(_)) && self.guard.is_none()
+    }
+
     pub fn reads(&self) -> impl Iterator<Item = Reg> + '_ {
         self.src.iter().copied().chain(self.guard.map(|guard| guard.predicate))
     }

@@ -38,10 +38,8 @@ pub(super) fn section(explanation: &Explanation) -> Option<Section> {
         prediction.earlier.iter().filter(|it| it.written_back > 0).zip(evidence.predecessors.into_iter().cycle())
     {
         let history = &before.histories[writes.allocation];
-        let writer = format!(
-            "stored by {}",
-            history.writer.as_ref().map_or(before.case.clone(), |it| it.to_string().replace('`', ""))
-        );
+        let credit = before.writer(writes.allocation);
+        let writer = format!("stored by {}{}", credit.case, credit.others());
         let written = change(writes.written_back as i64);
         table.push(Tone::Faint, [history.name.clone(), id::EARLIER_WRITES.into(), String::new(), written, writer]);
         in_buffers[1] += writes.written_back;

@@ -29,7 +29,7 @@ fn earlier_writes(before: &Predecessors, writes: &EarlierWrites) -> Finding {
     let text = format!(
         "{} of what {} stored in `{}` is written back on this kernel's account.",
         bytes(writes.written_back),
-        history.writer.as_ref().map_or(format!("`{}`", before.case), ToString::to_string),
+        before.writer(writes.allocation),
         history.name,
     );
     Finding::new(id::EARLIER_WRITES, Verdict::Expected, text)

@@ -95,7 +95,7 @@ fn retried_atomics(program: &Program) -> impl Iterator<Item = (Cause, At, Vec<At
 /// until a barrier of the block.
 fn recursion(program: &Program) -> Option<(Cause, At, Vec<At>)> {
     let first = *program.recursive_calls.first()?;
-    Some((Cause::Recursion, first, until(program, program.recursive_calls.iter().copied(), is_barrier)))
+    Some((Cause::Recursion, first, until(program, program.recursive_calls.iter().copied(), Inst::gathers_block)))
 }
 
 /// Lanes that poll in vain yield, and the rest of their warp does not wait for them after the loop. That takes a loop
@@ -109,7 +109,8 @@ fn left_behind(program: &Program, flow: &Flow) -> Option<(Cause, At, Vec<At>)> {
     let is_whole_warp =
         |mask: Reg| matches!(program.registers[mask as usize].source, Source::Constant(it) if it as u32 == u32::MAX);
     let gathers = |inst: &Inst| {
-        is_barrier(inst) || matches!(inst.op, Op::Collective(_)) && inst.guard.is_none() && is_whole_warp(inst.src[0])
+        inst.gathers_block()
+            || matches!(inst.op, Op::Collective(_)) && inst.guard.is_none() && is_whole_warp(inst.src[0])
     };
     let has = |body: &[At], wanted: &dyn Fn(&Inst) -> bool| body.iter().any(|&at| wanted(&program.code[at as usize]));
     let loops = flow.polling_loops.iter().filter(|body| has(body, &parts) && !has(body, &gathers));
@@ -117,10 +118,6 @@ fn left_behind(program: &Program, flow: &Flow) -> Option<(Cause, At, Vec<At>)> {
     let (first, polling) = (*heads.first()?, BTreeSet::from_iter(flow.polling_loops.iter().flatten()));
     let after = until(program, heads.into_iter(), gathers).into_iter().filter(|at| !polling.contains(at));
     Some((Cause::AtomicOrder, first, after.collect()))
-}
-
-fn is_barrier(inst: &Inst) -> bool {
-    matches!(inst, Inst { op: Op::Barrier(_), guard: None, .. })
 }
 
 /// The code that lanes run from `starts`, before an instruction `gathers` them.

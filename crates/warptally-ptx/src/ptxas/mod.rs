@@ -42,8 +42,7 @@ fn unconverged(program: &Program, flow: &Flow) -> Vec<(Cause, At, Vec<At>)> {
         let (mut code, mut pending) = (Vec::new(), vec![start]);
         while let Some(at) = pending.pop() {
             let inst = &program.code[at as usize];
-            let gathers = matches!(inst.op, Op::Barrier(_)) && inst.guard.is_none();
-            if !gathers && !std::mem::replace(&mut seen[at as usize], true) {
+            if !inst.gathers_block() && !std::mem::replace(&mut seen[at as usize], true) {
                 code.push(at);
                 pending.extend(program.successors_and_callee(at));
                 if inst.op == Op::Return {
